@@ -14,13 +14,27 @@ os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
 
 if TYPE_CHECKING:
-    from fl_dp.app.api import Release, check, demo, init, plan, predict, run, sample, verify
+    from fl_dp.app.api import (
+        Release,
+        check,
+        demo,
+        estimate,
+        evaluate,
+        init,
+        plan,
+        predict,
+        run,
+        sample,
+        verify,
+    )
 
 __all__ = [
     "FlDpError",
     "Release",
     "check",
     "demo",
+    "estimate",
+    "evaluate",
     "init",
     "plan",
     "predict",

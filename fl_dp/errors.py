@@ -1,6 +1,7 @@
 """The errors that a user is meant to read."""
 
-from collections.abc import Sequence
+import difflib
+from collections.abc import Iterable, Sequence
 
 _MOST_PROBLEMS_SHOWN = 20
 _LONGEST_QUOTE = 40
@@ -29,3 +30,9 @@ def quoted(value: object) -> str:
     if len(text) > _LONGEST_QUOTE:
         text = text[:_LONGEST_QUOTE] + "..."
     return '"' + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text) + '"'
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    by_folded = {name.casefold(): name for name in known}
+    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
+    return f" Did you mean {quoted(by_folded[nearest[0]])}?" if nearest else ""

@@ -12,6 +12,9 @@ Singles = NDArray[np.float32]
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
+Real = Annotated[float, Field(strict=True)]
+Whole = Annotated[int, Field(strict=True)]
+
 Buffer = bytes | memoryview
 
 Hex32 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]

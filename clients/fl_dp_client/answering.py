@@ -3,8 +3,9 @@
 import numpy as np
 
 from fl_dp.mechanisms.randomness import SecureRandom
+from fl_dp.mechanisms.smooth_choice import smooth_choice
 from fl_dp.models.network import Network, unflatten
-from fl_dp.protocol.queries import Gradient, Query
+from fl_dp.protocol.queries import Choice, Gradient, Query, Summed
 from fl_dp.study.plan import Plan, Stage
 from fl_dp.values import Floats, Integers
 from fl_dp_client.core import bounded_sum
@@ -16,8 +17,13 @@ def noisy_answer(
 ) -> Integers:
     """Take the stage's noisy sums and add them up. An empty site or batch still sends noise."""
     arithmetic = plan.noisy_sum(stage, query.bound(plan.rows_per_person), query.width)
+    if isinstance(query, Choice):
+        failure_chance = plan.choice_delta / stage.rounds
+        settings = (plan.rows_per_person, stage.noise_multiplier, failure_chance)
+        chosen = smooth_choice(rows.exact_tables(query), *settings, random)
+        return arithmetic.to_units((np.arange(query.width) == chosen).astype(np.float64))
 
-    def noisy_sum(of: Query) -> Integers:
+    def noisy_sum(of: Summed) -> Integers:
         total = bounded_sum(rows.of(of), arithmetic.bound, of.width, stage.sampling_rate, random)
         return arithmetic.add_noise(total, random)
 

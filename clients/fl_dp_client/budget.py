@@ -35,7 +35,7 @@ class Terms:
 
     @property
     def graph_delta(self) -> float:
-        """The part of δ that is set aside for bad draws of sparse graphs, over all studies."""
+        """The part of δ that is set aside for the `Plan.delta_apart` of all studies."""
         return self.delta * GRAPH_SHARE_OF_DELTA * _SPARSE_STUDIES
 
     @property

@@ -6,7 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fl_dp.models.marginals import Tables
 from fl_dp.values import Floats, Integers
+
+# Ten million whole multiples of one such step add up exactly in float64.
+_WEIGHT_STEPS = 2.0**29
 
 
 def _counted_only(vectors: Floats, weights: Floats) -> Floats:
@@ -28,25 +32,20 @@ class Vectors:
 
 @dataclass(frozen=True)
 class TableCells:
-    """A 1 in one cell of each of several tables, which lie end to end."""
+    """A 1 in one cell of each of several tables, whose norm is taken as centred and weighted.
 
+    The counts are summed as they are, without any rounding. `RowMap.finish` then centres them.
+    """
+
+    tables: Tables
+    table_weights: Floats
     levels: Sequence[Integers]
-    tables: Sequence[tuple[int, ...]]
-    """For each table, one or two positions in `levels`."""
-    shapes: Sequence[tuple[int, ...]]
 
     def norms(self) -> Floats:
-        return np.full(len(self.levels[0]), math.sqrt(len(self.tables)))
+        return self.tables.norms(self.levels, self.table_weights)
 
     def add_to(self, total: Floats, weights: Floats) -> None:
-        start = 0
-        for table, shape in zip(self.tables, self.shapes, strict=True):
-            cells = self.levels[table[0]]
-            if len(table) == 2:
-                cells = cells * shape[1] + self.levels[table[1]]
-            size = math.prod(shape)
-            total[start : start + size] += np.bincount(cells, weights, minlength=size)
-            start += size
+        total += self.tables.count(self.levels, np.floor(weights * _WEIGHT_STEPS) / _WEIGHT_STEPS)
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,10 @@ class RowMap:
     block_rows: int
     bundled: bool = False
     """Lets the contributions sum each bundle in float32, and leaves room in the bound for that."""
+    finish: Callable[[Floats], Floats] = lambda total: total
+    """A linear map of the sum. The contributions' norms are those of what it makes of them."""
+    finish_rounding: float = 0.0
+    """The room that its rounding needs in the bound."""
 
     def __post_init__(self) -> None:
         most_blocks = MOST_ROWS_PER_SITE / max(self.block_rows - MOST_ROWS_PER_PERSON, 1)
@@ -51,7 +55,7 @@ def bounded_sum(
     the rounding that `NoisySum.sensitivity` covers. A person's rows are scaled together until
     their norms add up to `bound` or less. A person with a non-finite contribution adds nothing.
     """
-    total = np.zeros(width)
+    total, bound = np.zeros(width), bound - rows.finish_rounding
     positions = _sample(rows.persons, sampling_rate, random)
     if rows.bundled:
         blocks = bundled_blocks(positions, rows.persons, rows.block_rows, random)
@@ -65,7 +69,7 @@ def bounded_sum(
             sizes = np.bincount(block.owners, contributions.norms())
             weights = np.where(np.isfinite(sizes), bound / np.maximum(sizes, bound), 0)
             contributions.add_to(total, weights[block.owners])
-    return total
+    return rows.finish(total)
 
 
 def _sample(persons: Integers, rate: float, random: SecureRandom) -> Integers:

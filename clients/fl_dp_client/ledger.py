@@ -104,7 +104,7 @@ class Ledger:
                 self._db.execute(
                     "INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?, 1, ?, 0, ?)",
                     *row,
-                    plan.graph_delta,
+                    plan.delta_apart,
                 )
                 if reserve and not self.mark().fits:
                     raise Refusal("budget_exhausted")

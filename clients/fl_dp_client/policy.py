@@ -9,10 +9,12 @@ from fl_dp.errors import counted, quoted
 from fl_dp.study import limits
 from fl_dp.study.columns import Name
 from fl_dp.study.plan import Plan
-from fl_dp.study.settings import FilePath, Real, Whole
-from fl_dp.values import Frozen
+from fl_dp.study.settings import FilePath
+from fl_dp.values import Frozen, Real, Whole
 
-QueryKind = Literal["marginals", "covariance", "norms", "gradient", "calibration", "evaluation"]
+QueryKind = Literal[
+    "marginals", "choice", "covariance", "norms", "gradient", "calibration", "evaluation"
+]
 
 DEFAULT_PACE = 1.0
 DEFAULT_ALTERED_SHARE = 0.05

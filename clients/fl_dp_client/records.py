@@ -22,6 +22,7 @@ from fl_dp.values import Flags, Floats, Integers
 @dataclass(frozen=True)
 class Records:
     columns: dict[str, Floats]
+    """Perhaps in a narrower type; compute only on what `Selection.column` returns."""
     persons: Integers
     """For each row, a number from 0 that it shares with the same person's other rows."""
     ids: Sequence[str] | None = None
@@ -87,7 +88,7 @@ class Selection:
         return self.records.persons[self.rows]
 
     def column(self, name: str, positions: Integers | slice = slice(None)) -> Floats:
-        return self.records.columns[name][self.rows[positions]]
+        return self.records.columns[name][self.rows[positions]].astype(np.float64, copy=False)
 
     def where(self, kept: Flags) -> Self:
         return type(self)(self.records, self.rows[kept])

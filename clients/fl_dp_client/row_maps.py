@@ -1,22 +1,24 @@
 """What each row contributes to each kind of query."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
+from fl_dp.models.binning import Binning
 from fl_dp.models.network import Network, mean_response
 from fl_dp.protocol.queries import (
     Calibration,
+    Choice,
     Covariance,
     Evaluation,
     Examples,
     Gradient,
     Marginals,
     Norms,
-    Query,
+    Summed,
 )
-from fl_dp.values import Floats
+from fl_dp.values import Floats, Integers
 from fl_dp_client import exact, examples
 from fl_dp_client.blocks import Block
 from fl_dp_client.contributions import OuterSquares, TableCells, Vectors
@@ -34,10 +36,9 @@ class RowMaps:
         self._selection = selection
         self._table: ExampleTable | None = None
 
-    def of(self, query: Query) -> RowMap:
+    def of(self, query: Summed) -> RowMap:
         if isinstance(query, Marginals):
-            cells = partial(_cells, query, query.tables, query.shapes, self._selection)
-            return RowMap(self._selection.persons, cells, _MARGINAL_BLOCK_ROWS)
+            return _marginals(query, self._selection)
         if isinstance(query, Covariance):
             usable = examples.with_target(self._selection, query.target)
             return RowMap(usable.persons, partial(_squares, query, usable), examples.BLOCK_ROWS)
@@ -54,6 +55,15 @@ class RowMaps:
             contribute = partial(_evaluation_terms, query, table)
         return RowMap(table.persons, contribute, examples.BLOCK_ROWS)
 
+    def exact_tables(self, query: Choice) -> list[Floats]:
+        """Return each table as its first axis by all its others."""
+        tables, counts = query.layout(), np.zeros(query.cells)
+        for start in range(0, len(self._selection.rows), _MARGINAL_BLOCK_ROWS):
+            block = slice(start, start + _MARGINAL_BLOCK_ROWS)
+            counts += tables.count(_levels(query.binnings, self._selection, block))
+        parts = zip(tables.split(counts), tables.shapes, strict=True)
+        return [part.reshape(shape[0], -1) for part, shape in parts]
+
     def _examples(self, recipe: Examples) -> ExampleTable:
         if self._table is None or self._table.recipe != recipe:
             self._table = None  # Free the old inputs before making the new.
@@ -61,15 +71,23 @@ class RowMaps:
         return self._table
 
 
-def _cells(
-    query: Marginals,
-    tables: list[tuple[int, ...]],
-    shapes: list[tuple[int, ...]],
-    selection: Selection,
-    block: Block,
-) -> TableCells:
-    levels = [b.level_of(selection.column(b.column, block.positions)) for b in query.binnings]
-    return TableCells(levels, tables, shapes)
+def _marginals(query: Marginals, selection: Selection) -> RowMap:
+    tables, weights = query.layout(), query.weights
+
+    def cells(block: Block) -> TableCells:
+        return TableCells(tables, weights, _levels(query.binnings, selection, block.positions))
+
+    def finish(counts: Floats) -> Floats:
+        return tables.centred(counts) * tables.for_cells(weights) if query.centring else counts
+
+    return RowMap(selection.persons, cells, _MARGINAL_BLOCK_ROWS, False, finish, query.rounding)
+
+
+def _levels(
+    binnings: Sequence[Binning], selection: Selection, positions: Integers | slice
+) -> list[Integers]:
+    column = partial(selection.column, positions=positions)
+    return [binning.levels_in(column) for binning in binnings]
 
 
 def _squares(query: Covariance, selection: Selection, block: Block) -> OuterSquares:

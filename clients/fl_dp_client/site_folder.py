@@ -5,9 +5,8 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from fl_dp.durable import replacing, sole_use, sync_folder
-from fl_dp.errors import FlDpError, list_problems, quoted
+from fl_dp.errors import FlDpError, list_problems, quoted, suggestion
 from fl_dp.protocol.party import name_in
-from fl_dp.study.consistency import suggestion
 from fl_dp.study.toml_files import read_toml, validated
 from fl_dp_client.approved import APPROVAL, ID_DIGITS, ApprovedStudy
 from fl_dp_client.audit_log import AuditLog, RolledBack, Witness

@@ -4,9 +4,10 @@ import importlib.util
 import json
 import os
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -17,16 +18,21 @@ from fl_dp.errors import FlDpError
 from fl_dp.mechanisms.randomness import SecureRandom
 from fl_dp.release import manifest
 from fl_dp.release.folder import FolderReader
-from fl_dp.release.using import predict_rows, sample_rows
+from fl_dp.release.inference.results import Estimates
+from fl_dp.release.using import predict_rows
 from fl_dp.release.verification import Verification, verify_release
 from fl_dp.study import limits
 from fl_dp.study.loading import StudySource, load_study
-from fl_dp.study.plan import Plan
 from fl_dp.study.planner import make_plan
 from fl_dp.study.summary import PlanSummary, summarise
+from fl_dp.study.where import Where, read_condition, require_column
 from fl_dp.tables.drafting import draft_study
 from fl_dp.tables.reading import TableSource, read_table
 from fl_dp.tables.writing import date_formats, require_new_file, write_file, write_table
+
+if TYPE_CHECKING:
+    from fl_dp.release.comparison import Comparison
+    from fl_dp.release.table import ReleasedTable
 
 AnyPath = str | os.PathLike[str]
 
@@ -165,18 +171,65 @@ def sample(
     rows: int,
     out: AnyPath | None = None,
     *,
+    where: Where | None = None,
     seed: int | None = None,
     force: bool = False,
 ) -> pd.DataFrame:
-    """Draw synthetic rows. This costs no budget, with or without a `seed`."""
+    """Draw synthetic rows. This costs no budget, with or without a `seed`.
+
+    `where` is a condition that every row meets: texts such as `["ward=icu", "age>=65"]`, or a
+    mapping such as `{"ward": "icu", "age": {"min": 65}}`.
+    """
     if out is not None:
         require_fresh_output(Path(out), force, release)
-    folder = FolderReader(Path(release))
-    table = sample_rows(folder, rows, seed)
+    table = _released_table(release)
+    frame = table.sample(rows, read_condition(where, table.study.columns), seed)
     if out is not None:
-        schema = folder.parse(manifest.PLAN, Plan).study.columns
-        write_table(table, Path(out), date_formats(schema), force)
-    return table
+        write_table(frame, Path(out), date_formats(table.study.columns), force)
+    return frame
+
+
+def estimate(
+    release: AnyPath,
+    *,
+    proportion: Where | None = None,
+    outcome: str | None = None,
+    predictors: str | Sequence[str] = (),
+    where: Where | None = None,
+) -> Estimates:
+    """Estimate a `proportion`, or regress `outcome` on `predictors`, among the rows of `where`.
+
+    The 95% intervals include the privacy noise. This costs no budget. Read the result's warnings.
+    """
+    from fl_dp.release.inference.estimating import estimate_from
+
+    names = [predictors] if isinstance(predictors, str) else list(predictors)
+    return estimate_from(_released_table(release), proportion, outcome, names, where)
+
+
+def evaluate(
+    release: AnyPath,
+    data: TableSource,
+    *,
+    target: str | None = None,
+    mapping: AnyPath | None = None,
+) -> "Comparison":
+    """Compare the synthetic table with real rows. The result is **not private**."""
+    from fl_dp.release.comparison import compare_release  # scikit-learn is slow to import.
+
+    table = _released_table(release)
+    if target is not None:
+        require_column(target, table.study.columns)
+    records, check = read_site_data(data, None if mapping is None else Path(mapping), table.study)
+    if not check.rows:
+        raise FlDpError(f"{check.table} has no rows to compare with. Use a table with rows.")
+    return compare_release(table, records.columns, target)
+
+
+def _released_table(release: AnyPath) -> "ReleasedTable":
+    from fl_dp.release.table import ReleasedTable  # Numba is slow to import.
+
+    return ReleasedTable(FolderReader(Path(release)))
 
 
 def require_fresh_output(out: Path, force: bool, *inputs: TableSource) -> None:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import fl_dp
-from fl_dp.app.commands import coordinator, nodes, sealing
+from fl_dp.app.commands import coordinator, nodes, sealing, table
 from fl_dp.app.options import (
     AsJson,
     Force,
@@ -146,23 +146,12 @@ def predict(
     print(f"Wrote {counted(len(predictions), 'prediction')} to {out}.")
 
 
-@app.command()
-def sample(
-    release: ReleaseFolder,
-    rows: Annotated[int, typer.Option(help="How many rows to draw.")],
-    out: TableOut,
-    seed: Annotated[int | None, typer.Option(help="Makes the draw repeatable.")] = None,
-    force: Force = False,
-) -> None:
-    """Draw more synthetic rows, at no cost in budget."""
-    fl_dp.sample(release, rows, out, seed=seed, force=force)
-    print(f"Wrote {counted(rows, 'row')} to {out}.")
-
-
 app.add_typer(coordinator.pilot, name="pilot")
 app.add_typer(nodes.site, name="site")
 app.add_typer(nodes.shuffler, name="shuffler")
 app.add_typer(sealing.recipient, name="recipient")
+for _on_table in (table.sample, table.estimate, table.evaluate):
+    app.command()(_on_table)
 for _command in (coordinator.status, nodes.ledger, sealing.seal, sealing.unseal):
     app.command()(_command)
 

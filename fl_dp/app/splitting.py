@@ -41,7 +41,7 @@ def site_of_each_row(
 def _skew_groups(records: Records, study: Study, split: Split) -> tuple[Integers, int]:
     """Return each row's class, or band between the bounds, with a last group for missing values."""
     name = split.column or (study.model.target if study.model else "")
-    column, values = study.columns[name], records.columns[name]
+    column, values = study.columns[name], records.columns[name].astype(np.float64)
     if isinstance(column, Labelled):
         count = len(column.labels)
     else:

@@ -1,5 +1,6 @@
 """From a column's values to cells, and from cells to the coarser levels of a marginal."""
 
+from collections.abc import Callable
 from typing import Annotated, Self
 
 import numpy as np
@@ -9,6 +10,9 @@ from fl_dp.study import limits
 from fl_dp.study.columns import Name
 from fl_dp.values import Floats, Frozen, Integers
 
+NO_START = -1.0
+"""Stands for the days between two dates of which only the later is known."""
+
 
 class Binning(Frozen):
     """Cell i holds the values from `edges[i]` up to, but not including, `edges[i + 1]`.
@@ -17,6 +21,8 @@ class Binning(Frozen):
     """
 
     column: Name
+    since: Name | None = None
+    """If given, the values are the days from this other column to `column`."""
     edges: tuple[float, ...] = Field(min_length=2, max_length=limits.MOST_CATEGORIES + 2)
     levels: tuple[Annotated[int, Field(ge=0, le=limits.MOST_CATEGORIES + 1)], ...]
 
@@ -27,15 +33,29 @@ class Binning(Frozen):
         return self
 
     @classmethod
-    def of(cls, column: str, edges: Floats, levels: Integers | None = None) -> Self:
+    def of(
+        cls, column: str, edges: Floats, levels: Integers | None = None, since: str | None = None
+    ) -> Self:
         levels = np.arange(len(edges)) if levels is None else levels
-        return cls(column=column, edges=tuple(edges.tolist()), levels=tuple(levels.tolist()))
+        return cls(
+            column=column, since=since, edges=tuple(edges.tolist()), levels=tuple(levels.tolist())
+        )
 
     @property
     def size(self) -> int:
         return max(self.levels) + 1
 
-    def level_of(self, values: Floats) -> Integers:
+    @property
+    def columns(self) -> set[str]:
+        return {self.column} if self.since is None else {self.column, self.since}
+
+    def levels_in(self, column: Callable[[str], Floats]) -> Integers:
+        """Return each row's level, given a way to read the rows' columns."""
+        values = column(self.column)
+        if self.since is not None:
+            start = column(self.since)
+            unknown = np.where(np.isnan(values), np.nan, NO_START)
+            values = np.where(np.isnan(start), unknown, np.maximum(values - start, 0))
         cells = np.searchsorted(self.edges[1:-1], values, side="right")
         cells[np.isnan(values)] = len(self.edges) - 1
         return np.array(self.levels, np.int64)[cells]

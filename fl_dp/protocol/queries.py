@@ -12,10 +12,11 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from fl_dp.mechanisms.noisy_sum import FLOAT32_SLACK
+from fl_dp.mechanisms.noisy_sum import FLOAT32_SLACK, MOST_ROWS_PER_SITE
 from fl_dp.models.arrays import Matrix
 from fl_dp.models.binning import Binning
 from fl_dp.models.encoding import Encoding
+from fl_dp.models.marginals import Tables
 from fl_dp.models.network import Network, unflatten
 from fl_dp.study import limits
 from fl_dp.study.columns import Name
@@ -23,24 +24,20 @@ from fl_dp.values import Floats, Frozen
 
 _Norm = Annotated[float, Field(ge=1e-6, le=1e9)]
 _Edges = Annotated[tuple[float, ...], Field(min_length=2, max_length=256)]
+_Clique = Annotated[tuple[int, ...], Field(min_length=1, max_length=limits.MOST_TABLE_AXES)]
+_Cliques = Annotated[tuple[_Clique, ...], Field(min_length=1, max_length=limits.MOST_COLUMNS**2)]
+_Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class Marginals(Frozen):
-    """Counts of rows in each cell of some one-way and two-way tables."""
-
-    kind: Literal["marginals"] = "marginals"
-    binnings: tuple[Binning, ...] = Field(min_length=1, max_length=limits.MOST_COLUMNS)
-    cliques: (
-        Annotated[
-            tuple[tuple[int] | tuple[int, int], ...],
-            Field(min_length=1, max_length=limits.MOST_COLUMNS**2),
-        ]
-        | Literal["all pairs"]
-    )
+class _OnTables(Frozen):
+    binnings: tuple[Binning, ...] = Field(min_length=1, max_length=16 * limits.MOST_COLUMNS)
+    cliques: _Cliques | Literal["all pairs"]
     """Positions in `binnings`."""
 
     @model_validator(mode="after")
     def _cliques_exist(self) -> Self:
+        if self.cliques == "all pairs" and len(self.binnings) > limits.MOST_COLUMNS:
+            raise ValueError("too many pairs")
         places = {place for clique in self.tables for place in clique}
         if not places or not places <= set(range(len(self.binnings))):
             raise ValueError("a clique names no column")
@@ -59,18 +56,96 @@ class Marginals(Frozen):
 
     @property
     def columns(self) -> set[str]:
-        return {binning.column for binning in self.binnings}
+        return {column for binning in self.binnings for column in binning.columns}
+
+    @property
+    def cells(self) -> int:
+        return sum(map(math.prod, self.shapes))
+
+    def layout(self) -> Tables:
+        return Tables([np.zeros(binning.size) for binning in self.binnings], self.tables)
+
+
+class Centring(Frozen):
+    """See `fl_dp.models.marginals`."""
+
+    centres: tuple[tuple[_Share, ...], ...]
+    """For each binning and level."""
+    weights: tuple[_Share, ...]
+    """For each table."""
+    radius: _Norm
+    """A row that adds more than this is scaled down."""
+
+
+class Marginals(_OnTables):
+    """Counts of rows in each cell of some tables; with `centring`, centred and weighted."""
+
+    kind: Literal["marginals"] = "marginals"
+    centring: Centring | None = None
+
+    @model_validator(mode="after")
+    def _centring_fits(self) -> Self:
+        if (own := self.centring) and (
+            list(map(len, own.centres)) != [binning.size for binning in self.binnings]
+            or len(own.weights) != len(self.tables)
+            or max(map(sum, own.centres)) > 1
+        ):
+            raise ValueError("the centring does not fit the tables")
+        return self
 
     @property
     def width(self) -> int:
-        return sum(map(math.prod, self.shapes))
+        return self.cells
+
+    @property
+    def weights(self) -> Floats:
+        return np.array(self.centring.weights) if self.centring else np.ones(len(self.tables))
+
+    def layout(self) -> Tables:
+        if self.centring is None:
+            return super().layout()
+        return Tables([np.array(centre) for centre in self.centring.centres], self.tables)
+
+    @property
+    def rounding(self) -> float:
+        """How much further centring a site's exact counts in float64 can part two neighbours.
+
+        Each axis sums its levels, multiplies and subtracts, and at most doubles a row's length.
+        """
+        if self.centring is None:
+            return 0.0
+        reaches = [2 ** len(shape) * (sum(shape) + 2 * len(shape) + 2) for shape in self.shapes]
+        return 2.01 * MOST_ROWS_PER_SITE * 2.0**-53 * math.hypot(*(self.weights * reaches))
 
     def bound(self, rows_per_person: int) -> float:
         # At worst, all of a person's rows share one cell of each table.
-        return rows_per_person * math.sqrt(len(self.tables))
+        radius = self.centring.radius if self.centring else math.sqrt(len(self.tables))
+        return rows_per_person * radius + self.rounding
 
     def unpack(self, total: Floats) -> list[Floats]:
         return unflatten(total, self.shapes)
+
+
+class Choice(_OnTables):
+    """A 1 for the table whose first axis its others say most about, by a private choice.
+
+    It is no sum, so only a site that holds all the rows answers it.
+    """
+
+    kind: Literal["choice"] = "choice"
+
+    @model_validator(mode="after")
+    def _can_be_counted(self) -> Self:
+        if self.cells > limits.MOST_VALUES:
+            raise ValueError("the tables are too large")
+        return self
+
+    @property
+    def width(self) -> int:
+        return len(self.tables)
+
+    def bound(self, rows_per_person: int) -> float:
+        return 1.0
 
 
 class Covariance(Frozen):
@@ -235,7 +310,5 @@ class Evaluation(_OnNetwork):
         return rows_per_person * math.sqrt(squared * len(self.edges))
 
 
-Query = Annotated[
-    Marginals | Covariance | Norms | Gradient | Calibration | Evaluation,
-    Field(discriminator="kind"),
-]
+Summed = Marginals | Covariance | Norms | Gradient | Calibration | Evaluation
+Query = Annotated[Summed | Choice, Field(discriminator="kind")]

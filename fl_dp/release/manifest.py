@@ -22,6 +22,7 @@ MODEL_CARD = "model.json"
 MODEL_WEIGHTS = "model.safetensors"
 TABLE_MODEL = "table_model.json"
 MEASUREMENTS = "measurements.json"
+MARGINALS = "marginals.csv"
 SYNTHETIC = "synthetic.csv"
 
 FORMAT_VERSION = 2

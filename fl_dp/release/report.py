@@ -14,6 +14,9 @@ from fl_dp.study.settings import ModelKind, Trust
 from fl_dp.study.summary import StageSummary
 from fl_dp.values import Frozen, Hex32
 
+Z95 = 1.96
+"""The deviations on either side of a 95% interval."""
+
 
 class Estimate(Frozen):
     """With a 95% interval that covers both the privacy noise and the luck of the sample."""
@@ -56,6 +59,13 @@ class TableFacts(Frozen):
     method: str
     rows: int
     pairs: tuple[tuple[str, str], ...]
+    """The columns that the model links directly."""
+    tables: tuple[tuple[str, ...], ...] = ()
+    """The sets of columns whose counts it was fitted to."""
+    measured_tables: int | None = None
+    model_mb: float | None = None
+    rows_short: int = 0
+    """Rows that were wanted, but that the rules let nobody draw."""
 
 
 class Unit(Frozen):
@@ -89,6 +99,8 @@ class Guarantee(Frozen):
     rehearsed: bool = False
     graph_delta: float = 0.0
     """The part of δ that covers a bad draw of the sparse graph of masks."""
+    choice_delta: float = 0.0
+    """The part of δ that covers a private bound on a sensitivity that comes out too low."""
     rounds_missed: dict[str, int] = Field(default={})
     """For each site that was lost, the number of totals that lack it."""
     unsigned: tuple[str, ...] = ()
@@ -127,6 +139,7 @@ class Guarantee(Frozen):
             ledgers={statement.site: statement.balance for statement in statements},
             rehearsed=any(statement.rehearsed for statement in statements),
             graph_delta=plan.graph_delta,
+            choice_delta=plan.choice_delta,
             rounds_missed=Counter(site for record in rounds for site in record.lost),
             unsigned=tuple(site for site in plan.sites if site not in signed),
             stock_nodes=tuple(s.site for s in statements if s.stock_node),

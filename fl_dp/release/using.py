@@ -1,4 +1,4 @@
-"""Predict and sample from a release. Both are post-processing, and cost no budget."""
+"""Predict with a release's model. That is post-processing, and costs no budget."""
 
 from typing import cast
 
@@ -6,18 +6,15 @@ import numpy as np
 import pandas as pd
 
 from fl_dp.errors import FlDpError, list_problems
-from fl_dp.mechanisms.randomness import SecureRandom
 from fl_dp.models.predictor import Predictor
-from fl_dp.models.table_model import TableModel
 from fl_dp.release.folder import FolderReader
-from fl_dp.release.manifest import MODEL_CARD, MODEL_WEIGHTS, PLAN, TABLE_MODEL
-from fl_dp.study import limits
+from fl_dp.release.manifest import MODEL_CARD, MODEL_WEIGHTS, PLAN
 from fl_dp.study.columns import Ordered
 from fl_dp.study.plan import Plan
 from fl_dp.tables.coding import code_table
 from fl_dp.tables.numbers import DecimalMark
 from fl_dp.tables.reading import TableSource, read_table
-from fl_dp.tables.writing import decode, decode_table
+from fl_dp.tables.writing import decode
 
 
 def predict_rows(
@@ -37,7 +34,8 @@ def predict_rows(
     if findings.unreadable:
         raise list_problems(table.label, findings.unreadable)
 
-    response = predictor.predict(columns, len(table.cells))
+    wide = {name: values.astype(np.float64) for name, values in columns.items()}
+    response = predictor.predict(wide, len(table.cells))
     target = study.columns[study.model.target]
     classes = predictor.card.classes or ()
     if not classes and isinstance(target, Ordered):
@@ -48,14 +46,3 @@ def predict_rows(
     if isinstance(data, pd.DataFrame):
         frame.index = data.index
     return frame, findings.unfit + findings.notes
-
-
-def sample_rows(folder: FolderReader, rows: int, seed: int | None) -> pd.DataFrame:
-    if not isinstance(rows, int | np.integer) or not 1 <= rows <= limits.MOST_SYNTHETIC_ROWS:
-        raise FlDpError(f"rows must be a whole number from 1 to {limits.MOST_SYNTHETIC_ROWS:,}.")
-    study = folder.parse(PLAN, Plan).study
-    if study.synthetic is None:
-        raise FlDpError(f"{folder.path} holds no table. Run a study that has a [synthetic] table.")
-    random = SecureRandom.for_simulation(seed, "sample").numpy()
-    values = folder.parse(TABLE_MODEL, TableModel).sample(rows, study.columns, random)
-    return decode_table(values, study.columns)

@@ -150,6 +150,9 @@ class Boolean(_Column):
         return ("false", "true")
 
 
+DAYS = Integer(type="integer", min=-1, max=10**9)
+"""What the days between two dates can be."""
+
 Ordered = Numeric | Integer | Date
 Labelled = Categorical | Boolean
 Column = Annotated[Ordered | Labelled, Field(discriminator="type")]

@@ -1,9 +1,8 @@
 """Faults that lie between a study's keys, each of which is fine alone."""
 
-import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from fl_dp.errors import quoted
+from fl_dp.errors import quoted, suggestion
 from fl_dp.study import limits
 from fl_dp.study.columns import Date, Labelled, class_labels
 from fl_dp.study.settings import Model, Study, Trust
@@ -14,12 +13,6 @@ SOUND_IN: dict[str, tuple[Trust, ...]] = {
     "synthetic": ("distributed", "local"),
 }
 """The trust modes in which each method's ε holds. docs/threat-model.md shows this table."""
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    by_folded = {name.casefold(): name for name in known}
-    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
-    return f" Did you mean {quoted(by_folded[nearest[0]])}?" if nearest else ""
 
 
 def delta_problem(delta: float, persons: int) -> str | None:
@@ -48,6 +41,10 @@ def find_problems(study: Study) -> Iterator[str]:
     yield from _unsound_methods(study)
     if study.model:
         yield from _model_problems(study, study.model)
+    if table := study.synthetic:
+        named = dict.fromkeys(table.named_columns)
+        unlisted = [p for key, name in named for p in _unlisted(study, f"synthetic.{key}", name)]
+        yield from unlisted or table.problems(study.columns)
     if study.split and study.split.by == "dirichlet":
         if study.split.column is not None:
             yield from _unlisted(study, "split.column", study.split.column)

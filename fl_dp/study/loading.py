@@ -26,7 +26,7 @@ class LoadedStudy:
 def load_study(source: StudySource) -> LoadedStudy:
     """Read a TOML file, or a mapping with the same keys."""
     if isinstance(source, Mapping):
-        raw, label, folder = _plain(source), "The study", Path()
+        raw, label, folder = plain(source), "The study", Path()
     else:
         raw, label, folder = read_toml(Path(source), "study"), str(source), Path(source).parent
     study = validated(Study, raw, label)
@@ -35,12 +35,12 @@ def load_study(source: StudySource) -> LoadedStudy:
     return LoadedStudy(study, label, folder)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Turn what Python programs pass, such as NumPy numbers and paths, into what TOML holds."""
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value.tolist() if hasattr(value, "tolist") else value

@@ -19,7 +19,17 @@ Part = Literal["all", "train", "holdout"]
 """Whom a query touches. Each person is in `train` or in `holdout`, by a secret coin."""
 
 StageName = Literal[
-    "histograms", "covariance", "norms", "training", "calibration", "evaluation", "survey", "tree"
+    "histograms",
+    "covariance",
+    "norms",
+    "training",
+    "calibration",
+    "evaluation",
+    "survey",
+    "choice",
+    "frontier",
+    "tree",
+    "marginals",
 ]
 
 
@@ -71,11 +81,13 @@ class Plan(Frozen):
             raise ValueError("noisy sums have no guarantee in the shuffle mode")
         if self.study.privacy.trust != "local" and any(stage.steps > 1 for stage in self.stages):
             raise ValueError("local steps on a share of the noise are unsound")
+        if len(self.sites) > 1 and any(stage.query == "choice" for stage in self.stages):
+            raise ValueError("a choice needs all the rows at one site")
         privacy = self.study.privacy
         if (
             not self.aggregation.fits(len(self.sites))
             or self.aggregation.dropouts > privacy.dropouts
-            or self.graph_delta > privacy.delta * GRAPH_SHARE_OF_DELTA
+            or self.delta_apart > privacy.delta * GRAPH_SHARE_OF_DELTA
         ):
             raise ValueError("the secure aggregation is unsound")
         return self
@@ -110,10 +122,21 @@ class Plan(Frozen):
         return self.aggregation.failure_chance(len(self.sites), self.study.privacy.colluders)
 
     @property
+    def choice_delta(self) -> float:
+        """The part of δ that is the chance that some private bound on a sensitivity is too low."""
+        choosing = any(stage.query == "choice" for stage in self.stages)
+        return self.study.privacy.delta * GRAPH_SHARE_OF_DELTA * choosing
+
+    @property
+    def delta_apart(self) -> float:
+        """The part of δ that no Rényi curve holds. A ledger adds it up by itself."""
+        return self.graph_delta + self.choice_delta
+
+    @property
     def noise_delta(self) -> float:
         """The rest of δ, at which the noise is accounted."""
-        delta, graph_delta = self.study.privacy.delta, self.graph_delta
-        return math.nextafter(delta - graph_delta, 0) if graph_delta else delta
+        delta, apart = self.study.privacy.delta, self.delta_apart
+        return math.nextafter(delta - apart, 0) if apart else delta
 
     def stage(self, name: StageName) -> Stage | None:
         return next((stage for stage in self.stages if stage.name == name), None)

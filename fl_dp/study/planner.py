@@ -8,12 +8,9 @@ from fl_dp.accounting.events import Gaussian, unsampled_mu
 from fl_dp.errors import list_problems
 from fl_dp.study import limits
 from fl_dp.study.aggregation import Aggregation, choose_aggregation
-from fl_dp.study.columns import Integer, Labelled
 from fl_dp.study.plan import Part, Plan, Stage, StageName
 from fl_dp.study.settings import Model, Study
-
-MOST_UNIT_CELLS = 32
-"""An integer column with at most this many values gets a histogram cell for each."""
+from fl_dp.study.table_settings import Method, has_unit_cells
 
 _MODEL_SHARES: dict[StageName, float] = {
     "histograms": 0.10,
@@ -22,7 +19,23 @@ _MODEL_SHARES: dict[StageName, float] = {
     "training": 0.74,
     "calibration": 0.07,
 }
-_TABLE_SHARES: dict[StageName, float] = {"histograms": 0.25, "survey": 0.25, "tree": 0.5}
+_NETWORK_SHARES: dict[StageName, float] = {"histograms": 0.15, "survey": 0.3, "marginals": 0.55}
+_TABLE_SHARES: dict[Method, dict[StageName, float]] = {
+    "aim": {"histograms": 0.2, "survey": 0.25, "marginals": 0.55},
+    "mst": {"histograms": 0.25, "survey": 0.25, "tree": 0.5},
+    "privbayes": _NETWORK_SHARES,
+    "meprivbayes": _NETWORK_SHARES,
+    "ssprivbayes": {"histograms": 0.15, "choice": 0.3, "marginals": 0.55},
+    "subn": {"histograms": 0.15, "survey": 0.2, "frontier": 0.25, "marginals": 0.4},
+    "privmn": _NETWORK_SHARES,
+    "independent": {"histograms": 1.0},
+}
+_SEARCHES = ("survey", "choice", "frontier")
+
+_ADAPTIVE_STAGES = {("aim", "marginals"), ("subn", "frontier")}
+_ADAPTIVE_ROUNDS = 4
+_ROUNDS_PER_ADAPTIVE_ROUND = 8
+_LINEAR_MODEL_ROUNDS = 40
 
 _LARGEST_HOLDOUT = 0.1
 _HOLDOUT_ROWS_WANTED = 5_000
@@ -61,7 +74,11 @@ def make_plan(study: Study, sites: tuple[str, ...], label: str = "The study") ->
         stages=(),
     )
     outline = outline.model_copy(update={"aggregation": _aggregation(outline, label)})
-    plan = _with_noise(outline, _draft_stages(study, outline.holdout > 0))
+    drafts = _draft_stages(study, outline.holdout > 0)
+    if lacking := max(0, *(1 - draft.rounds for draft in drafts)):
+        problem = f"model.rounds: leaves no round for training. Raise it by {lacking} or more."
+        raise list_problems(label, [problem])
+    plan = _with_noise(outline, drafts)
     for stage in plan.stages:
         if not plan.noisy_sum(stage, 1.0, limits.MOST_VALUES).fits_ring(len(sites) * stage.steps):
             problem = (
@@ -83,6 +100,11 @@ def _require_enough_sites(study: Study, sites: tuple[str, ...], label: str) -> N
         problem = (
             f"privacy.colluders + privacy.dropouts is {uncounted}, which leaves none of the "
             f'{len(sites)} sites to add the noise. Lower them, or set trust = "local".'
+        )
+    elif study.synthetic and study.synthetic.method == "ssprivbayes" and len(sites) > 1:
+        problem = (
+            'synthetic.method: "ssprivbayes" needs the exact counts of all the rows, so it is '
+            f'sound for one site only, not {len(sites)}. Use "privbayes" or "aim".'
         )
     else:
         return
@@ -123,24 +145,40 @@ def _holdout(study: Study, sites_per_person: int) -> float:
 
 def _draft_stages(study: Study, evaluated: bool) -> list[_Draft]:
     shares = _shares(study)
-    refinable = any(_is_refinable(study, name) for name in study.measured_columns)
-    first = _Draft("histograms", "marginals", "all", shares["histograms"], 1 + refinable)
-    last = [_Draft(n, "marginals", "all", shares[n]) for n in shares if n in ("survey", "tree")]
+    refinable = not all(has_unit_cells(study.columns[name]) for name in study.measured_columns)
+    # A second cut finds the spikes in a wide range, which only a table needs.
+    cuts = 2 if study.synthetic and not (study.model and study.model.rounds) else 1
+    first = _Draft("histograms", "marginals", "all", shares["histograms"], 1 + refinable * cuts)
+    last = [
+        _Draft(n, "choice" if n == "choice" else "marginals", "all", share, _table_rounds(study, n))
+        for n, share in shares.items()
+        if n not in _MODEL_SHARES
+    ]
     if study.model is None or not study.predictors:
         return [first, *last]
     if evaluated:
         last.insert(0, _Draft("evaluation", "evaluation", "holdout", 0.0))
-    return [first, *_model_drafts(study, study.model, shares, first.rounds + len(last)), *last]
+    other_rounds = sum(draft.rounds for draft in (first, *last))
+    return [first, *_model_drafts(study, study.model, shares, other_rounds), *last]
+
+
+def _table_rounds(study: Study, stage: StageName) -> int:
+    if stage == "choice":
+        return len(study.columns) - 1
+    if study.synthetic and (study.synthetic.method, stage) in _ADAPTIVE_STAGES:
+        cap = study.model.rounds if study.model else None
+        return min(_ADAPTIVE_ROUNDS, cap // _ROUNDS_PER_ADAPTIVE_ROUND) if cap else _ADAPTIVE_ROUNDS
+    return 1
 
 
 def _shares(study: Study) -> dict[StageName, float]:
     """Divide the budget among the stages that have work to do."""
     model: dict[StageName, float] = _MODEL_SHARES if study.predictors else {"histograms": 1.0}
-    table = dict(_TABLE_SHARES)
-    if len(study.columns) < 3:
-        del table["survey"]  # There is only one tree.
+    table = _TABLE_SHARES[study.synthetic.method if study.synthetic else "independent"]
+    if len(study.columns) < 3:  # There is at most one pair to find.
+        table = {name: share for name, share in table.items() if name not in _SEARCHES}
     if len(study.columns) < 2:
-        del table["tree"]
+        table = _TABLE_SHARES["independent"]
     for_table = 0.0 if study.synthetic is None else study.synthetic.share if study.model else 1.0
     shares: dict[StageName, float] = {}
     for weight, stages in ((1 - for_table, model), (for_table, table)):
@@ -149,19 +187,13 @@ def _shares(study: Study) -> dict[StageName, float]:
     return shares
 
 
-def _is_refinable(study: Study, name: str) -> bool:
-    column = study.columns[name]
-    if isinstance(column, Labelled):
-        return False
-    low, high = column.bounds
-    return high - low >= MOST_UNIT_CELLS if isinstance(column, Integer) else high > low
-
-
 def _model_drafts(
     study: Study, model: Model, shares: dict[StageName, float], other_rounds: int
 ) -> list[_Draft]:
     if model.rounds is None:
-        calibrating, training = 3, 120 if study.model_kind == "mlp" else 30
+        # Only a choice for each column takes more rounds than training can give up.
+        left = _LINEAR_MODEL_ROUNDS - other_rounds - 5
+        calibrating, training = 3, 120 if study.model_kind == "mlp" else min(30, max(left, 26))
     else:
         calibrating = min(3, model.rounds // 8)
         training = model.rounds - other_rounds - calibrating - 2

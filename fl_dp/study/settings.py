@@ -7,12 +7,12 @@ from pydantic import Field, StrictBool, field_validator, model_validator
 from fl_dp.accounting.calibration import Accountant
 from fl_dp.study import limits
 from fl_dp.study.columns import Label, Name, Schema, class_labels, require_distinct
-from fl_dp.values import Frozen
+from fl_dp.study.rules import Rules
+from fl_dp.study.table_settings import Synthetic
+from fl_dp.values import Frozen, Real, Whole
 
 Trust = Literal["distributed", "local", "shuffle"]
 ModelKind = Literal["logistic", "linear", "mlp"]
-Real = Annotated[float, Field(strict=True)]
-Whole = Annotated[int, Field(strict=True)]
 FilePath = Annotated[str, Field(min_length=1, strict=True)]
 
 
@@ -78,12 +78,6 @@ class Model(Frozen):
     holdout: Real | None = Field(default=None, ge=0, le=0.5)
 
 
-class Synthetic(Frozen):
-    rows: Whole | None = Field(default=None, ge=1, le=limits.MOST_SYNTHETIC_ROWS)
-    method: Literal["mst"] = "mst"
-    share: Real = Field(default=0.5, ge=0.01, le=0.99)
-
-
 class Faults(Frozen):
     """What a simulation makes go wrong."""
 
@@ -120,6 +114,16 @@ class Study(Frozen):
         if self.model is None or self.synthetic is not None:
             return tuple(self.columns)
         return (*self.predictors, self.model.target)
+
+    @property
+    def table_target(self) -> str | None:
+        """The column whose relations the synthetic table favours."""
+        stated = self.synthetic.target if self.synthetic else None
+        return stated or (self.model.target if self.model else None)
+
+    @property
+    def table_rules(self) -> Rules:
+        return Rules(self.synthetic.rules if self.synthetic else (), self.columns)
 
     @property
     def classes(self) -> tuple[str, ...] | None:

@@ -20,7 +20,10 @@ PURPOSES: dict[StageName, str] = {
     "calibration": "calibrate the model's predictions",
     "evaluation": "score the model on held-out persons",
     "survey": "find the columns that depend on each other",
+    "choice": "choose each column's parents, by the exponential mechanism",
+    "frontier": "count the likeliest parents of each column, in turns",
     "tree": "count the chosen pairs of columns",
+    "marginals": "count the chosen sets of columns",
 }
 
 _LARGE_EPSILON = 10
@@ -118,8 +121,9 @@ def _rows_needed(plan: Plan) -> int:
     study, capped = plan.study, plan.rows_per_person
     # Eight cells of a histogram, or sixteen of a pair, should each hold twice their noise.
     needs = [16 * plan.total_sigma(plan.stages[0], capped * math.sqrt(len(study.measured_columns)))]
-    if tree := plan.stage("tree"):
-        needs.append(32 * plan.total_sigma(tree, capped * math.sqrt(len(study.columns) - 1)))
+    if pairs := plan.stage("tree") or plan.stage("marginals"):
+        bound = capped * math.sqrt((len(study.columns) - 1) / pairs.rounds)
+        needs.append(32 * plan.total_sigma(pairs, bound))
     if training := plan.stage("training"):
         columns = [study.columns[name] for name in study.predictors]
         features = sum(min(len(c.labels), 8) if isinstance(c, Labelled) else 2 for c in columns)

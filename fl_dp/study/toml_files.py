@@ -10,9 +10,8 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from fl_dp.errors import FlDpError, list_problems, quoted
+from fl_dp.errors import FlDpError, list_problems, quoted, suggestion
 from fl_dp.study import limits
-from fl_dp.study.consistency import suggestion
 
 M = TypeVar("M", bound=BaseModel)
 

@@ -4,7 +4,9 @@ Every cell gets a value by a rule that looks at that cell alone. The findings qu
 count rows, so they are for the table's holder and must never leave the site.
 """
 
+import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +23,7 @@ from fl_dp.study.columns import (
     Ordered,
     Schema,
 )
+from fl_dp.study.conditions import value_bounds
 from fl_dp.tables.dates import read_date
 from fl_dp.tables.labels import MISSING_WORDS, LabelMatcher, without_needless_decimals
 from fl_dp.tables.mapping import NO_MAPPING, SiteMapping
@@ -169,14 +172,22 @@ def code_table(
             numbers = readings[name].under(decimal)
             numbers = rule.conversion.apply(numbers) if rule.conversion else numbers
             values = _quantities(distinct, numbers, column, findings)
-        coded[name] = _fill_gaps(distinct, values, column, findings)[distinct.index]
+        values = _fill_gaps(distinct, values, column, findings)
+        coded[name] = values.astype(_narrowest_float(column))[distinct.index]
     return coded, findings
+
+
+def _narrowest_float(column: Column) -> type[np.floating[Any]]:
+    """Return the smallest type that holds all the column's values exactly, to save memory."""
+    largest = math.inf if isinstance(column, Numeric) else max(map(abs, value_bounds(column)))
+    return np.float16 if largest <= 2**11 else np.float32 if largest <= 2**24 else np.float64
 
 
 def _mapped(table: RawTable, name: str, column: Column, mapping: SiteMapping) -> _Mapped:
     cells, index = distinct_cells(table.cells[mapping.source(name)])
+    narrow = index.astype(np.min_scalar_type(len(cells)))  # All columns are held at once.
     settled, stated = recode(cells, mapping.rule(name), column, mapping.missing_values)
-    return _Mapped(table, name, cells, index, column_subject(name, mapping), settled, stated)
+    return _Mapped(table, name, cells, narrow, column_subject(name, mapping), settled, stated)
 
 
 def _declared_missing(distinct: _Mapped, column: Column) -> Flags:

@@ -7,9 +7,8 @@ import pandas as pd
 import sqlalchemy as sql
 from sqlalchemy.exc import SQLAlchemyError
 
-from fl_dp.errors import FlDpError, quoted
+from fl_dp.errors import FlDpError, quoted, suggestion
 from fl_dp.mechanisms.noisy_sum import MOST_ROWS_PER_SITE
-from fl_dp.study.consistency import suggestion
 from fl_dp.tables.database_address import Address
 from fl_dp.tables.database_connection import read_only_connection
 from fl_dp.tables.delimited import too_many_rows

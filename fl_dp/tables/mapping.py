@@ -21,9 +21,8 @@ from pydantic import (
 
 from fl_dp.study import limits
 from fl_dp.study.columns import EPOCH, Date, Label, Name
-from fl_dp.study.settings import Real, Whole
 from fl_dp.tables.units import Conversion, Units
-from fl_dp.values import Frozen
+from fl_dp.values import Frozen, Real, Whole
 
 FORMAT_VERSION = 1
 

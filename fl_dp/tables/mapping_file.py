@@ -7,9 +7,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from fl_dp.errors import FlDpError, list_problems, quoted
+from fl_dp.errors import FlDpError, list_problems, quoted, suggestion
 from fl_dp.study.columns import Column, Labelled
-from fl_dp.study.consistency import suggestion
 from fl_dp.study.settings import Study
 from fl_dp.study.toml_files import describe_errors, dotted, read_toml
 from fl_dp.tables.mapping import FORMAT_VERSION, ColumnRule, SiteMapping

@@ -8,8 +8,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 
-from fl_dp.errors import FlDpError, list_problems, quoted
-from fl_dp.study.consistency import suggestion
+from fl_dp.errors import FlDpError, list_problems, quoted, suggestion
 from fl_dp.values import Integers
 
 HEADER_SEARCH_ROWS = 50

@@ -4,11 +4,13 @@ import gzip
 import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fl_dp.durable import replacing
 from fl_dp.errors import FlDpError
@@ -16,6 +18,8 @@ from fl_dp.study.columns import Boolean, Categorical, Column, Date, Integer, Sch
 from fl_dp.values import Floats
 
 _FORMULA = re.compile(r"(?![+-](\d+\.?\d*([eE][+-]?\d+)?)?\Z)\s*[=+\-@]|[\t\r]")
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
+_CELLS_PER_CHUNK = 1 << 22
 _MOST_EXCEL_ROWS = 1_048_575
 
 
@@ -46,18 +50,33 @@ def as_text(text: str) -> str:
     return "'" + text if _FORMULA.match(text) else text
 
 
-def csv_bytes(frame: pd.DataFrame, formats: Mapping[str, str]) -> bytes:
-    columns = []
-    for name, cells in frame.items():
-        if cells.dtype.kind == "b":
-            cells = cells.map({True: "true", False: "false"})
-        elif cells.dtype.kind == "M":
-            cells = cells.dt.strftime(formats.get(str(name), "%Y-%m-%d"))
-        if not pd.api.types.is_numeric_dtype(cells):
-            risky = {t: as_text(t) for t in cells.dropna().unique() if as_text(t) != t}
-            cells = cells.replace(risky) if risky else cells
-        columns.append(cells.rename(as_text(str(name))))
-    return pd.concat(columns, axis=1).to_csv(index=False, lineterminator="\n").encode()
+def csv_bytes(frame: pd.DataFrame, formats: Mapping[str, str], header: bool = True) -> bytes:
+    # A line with one empty cell would read as no line at all.
+    blank = '""' if frame.shape[1] == 1 else ""
+    chunks = [",".join(_field(str(name)) for name in frame).encode() + b"\n"] if header else []
+    step = max(_CELLS_PER_CHUNK // frame.shape[1], 1)
+    for start in range(0, len(frame), step):
+        columns = []
+        for name, cells in frame.iloc[start : start + step].items():
+            places, distinct = pd.factorize(cells)
+            texts = pa.array([*_fields(distinct, formats.get(str(name))), blank], pa.string())
+            columns.append(texts.take(np.where(places < 0, len(distinct), places)))
+        lines = pc.binary_join_element_wise(*columns, ",")
+        chunks.append("\n".join([*lines.to_pylist(), ""]).encode())
+    return b"".join(chunks)
+
+
+def _fields(cells: "pd.Index", date_format: str | None) -> Iterable[str]:
+    if isinstance(cells, pd.DatetimeIndex):
+        return map(_field, cells.strftime(date_format or "%Y-%m-%d"))
+    if cells.dtype.kind == "b":
+        return (str(cell).lower() for cell in cells)
+    return map(str if pd.api.types.is_numeric_dtype(cells) else _field, cells.tolist())
+
+
+def _field(text: str) -> str:
+    text = as_text(text)
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 def write_table(

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fl_dp.study.columns import Column, Date, Labelled, Numeric, Ordered
-from fl_dp.study.planner import MOST_UNIT_CELLS
+from fl_dp.study.table_settings import MOST_UNIT_CELLS
 from fl_dp.values import Floats
 
 _EVEN_CELLS = 16
@@ -13,7 +13,7 @@ _LOG_CELLS = 8
 _MOST_PARTS = 32
 
 
-def public_edges(column: Column) -> Floats:
+def public_edges(column: Column, wanted: Floats) -> Floats:
     """Cut from the schema alone: evenly, ever finer towards zero, and around likely spikes."""
     if isinstance(column, Labelled):
         return np.arange(len(column.labels) + 1.0)
@@ -25,6 +25,7 @@ def public_edges(column: Column) -> Floats:
     if not isinstance(column, Date):
         distances = (high - low) / _EVEN_CELLS / 4.0 ** np.arange(1, _LOG_CELLS + 1)
         cuts = np.concatenate([cuts, origin - distances, origin + distances])
+    cuts = np.concatenate([cuts, wanted])
     spikes = np.array([low, origin, high])
     cuts = np.concatenate([_on_grid(np.clip(cuts, low, high), column), spikes])
     return np.unique(np.concatenate([cuts, spikes + _least_width(column)]))

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fl_dp.models.binning import Binning
+from fl_dp.models.binning import NO_START, Binning
 from fl_dp.protocol.queries import Marginals
-from fl_dp.study.columns import Column, Labelled, Numeric
+from fl_dp.study.columns import Column, Integer, Labelled, Numeric
+from fl_dp.study.conditions import value_bounds
+from fl_dp.study.settings import Study
 from fl_dp.values import Floats
 from fl_dp_server.cells import public_edges, refined_edges
 from fl_dp_server.denoising import CLEAR_SIGMAS, nearest_counts, occupied_runs
@@ -28,6 +30,7 @@ class Histogram:
     sigmas: Floats
     shares: Floats
     """Denoised: non-negative, and adding up to 1."""
+    since: str | None = None
 
     def spread_out(self) -> tuple[Floats, Floats]:
         """Return ascending points and weights that stand for the values that are not missing."""
@@ -47,49 +50,66 @@ class Profile:
     """Estimated from noisy totals; the true count is never known to the server."""
     rows_sigma: float
     histograms: dict[str, Histogram]
+    durations: dict[str, Histogram]
+    """For each date that a rule puts after another, the days between them."""
+
+
+Subject = tuple[str, str | None]
+"""A column; or, with a second, the days since that one."""
 
 
 def measure_profile(sites: Federation) -> Profile:
-    """Count on public cells; then, if the plan has a second round, on cells cut to fit the data."""
-    study = sites.plan.study
-    columns = {name: study.columns[name] for name in study.measured_columns}
-    edges = {name: public_edges(column) for name, column in columns.items()}
+    """Count on public cells; then, in any further rounds, on cells cut to fit the data."""
+    columns, edges = _public_cells(sites.plan.study)
     counts, sigma = _count(sites, edges)
-    sigmas = {name: np.full(len(edges[name]), sigma) for name in columns}
-    if sites.plan.stages[0].rounds > 1:
+    sigmas = {key: np.full(len(edges[key]), sigma) for key in columns}
+    for _ in range(sites.plan.stages[0].rounds - 1):
         wanted = max(_rows(counts, sigmas)[0] / _FINE_CELLS, _LEAST_SIGMAS_PER_CELL * sigma)
         coarse = edges
-        edges = {n: refined_edges(coarse[n], counts[n], wanted, c) for n, c in columns.items()}
+        edges = {k: refined_edges(coarse[k], counts[k], wanted, c) for k, c in columns.items()}
         fine, _ = _count(sites, edges)
-        for name in columns:
-            # Least squares over both rounds; the missing cell is its own parent.
-            parents = np.searchsorted(coarse[name], edges[name], side="right") - 1
-            parts = np.bincount(parents)
-            gaps = (counts[name] - np.bincount(parents, fine[name])) / (parts + 1)
-            counts[name] = fine[name] + gaps[parents]
-            sigmas[name] = sigma * np.sqrt(parts / (parts + 1))[parents]
+        for key in columns:
+            # Least squares over old and new counts; the missing cell is its own parent.
+            parents = np.searchsorted(coarse[key], edges[key], side="right") - 1
+            parts = np.bincount(parents) + (sigmas[key] / sigma) ** 2
+            gaps = (counts[key] - np.bincount(parents, fine[key])) / parts
+            counts[key] = fine[key] + gaps[parents]
+            sigmas[key] = sigma * np.sqrt(1 - 1 / parts)[parents]
 
     rows, rows_sigma = _rows(counts, sigmas)
-    histograms = {
-        name: Histogram(
-            name, column, edges[name], counts[name], sigmas[name],
-            _shares(counts[name], sigmas[name], rows, column),
+    found = [
+        Histogram(
+            key[0], column, edges[key], counts[key], sigmas[key],
+            _shares(counts[key], sigmas[key], rows, column), key[1],
         )
-        for name, column in columns.items()
-    }  # fmt: skip
-    return Profile(rows, rows_sigma, histograms)
+        for key, column in columns.items()
+    ]  # fmt: skip
+    durations = {histogram.name: histogram for histogram in found if histogram.since}
+    return Profile(rows, rows_sigma, {h.name: h for h in found if not h.since}, durations)
 
 
-def _count(sites: Federation, edges: dict[str, Floats]) -> tuple[dict[str, Floats], float]:
+def _public_cells(study: Study) -> tuple[dict[Subject, Column], dict[Subject, Floats]]:
+    rules = study.table_rules
+    columns: dict[Subject, Column] = {(n, None): study.columns[n] for n in study.measured_columns}
+    edges = {key: public_edges(c, rules.turning_points(key[0])) for key, c in columns.items()}
+    for name, start in rules.starts.items():
+        longest = value_bounds(study.columns[name])[1] - value_bounds(study.columns[start])[0]
+        days = Integer(type="integer", min=0, max=longest, missing=study.columns[name].missing)
+        columns[name, start] = days
+        edges[name, start] = np.append(NO_START, public_edges(days, np.ones(1)))
+    return columns, edges
+
+
+def _count(sites: Federation, edges: dict[Subject, Floats]) -> tuple[dict[Subject, Floats], float]:
     query = Marginals(
-        binnings=tuple(Binning.of(name, cuts) for name, cuts in edges.items()),
+        binnings=tuple(Binning.of(name, cuts, since=s) for (name, s), cuts in edges.items()),
         cliques=tuple((place,) for place in range(len(edges))),
     )
     answer = sites.ask(query)
     return dict(zip(edges, query.unpack(answer.total), strict=True)), answer.sigma
 
 
-def _rows(counts: dict[str, Floats], sigmas: dict[str, Floats]) -> tuple[float, float]:
+def _rows(counts: dict[Subject, Floats], sigmas: dict[Subject, Floats]) -> tuple[float, float]:
     precisions = np.array([1 / (sigmas[name] ** 2).sum() for name in counts])
     estimate = np.average([cells.sum() for cells in counts.values()], weights=precisions)
     sigma = float(precisions.sum() ** -0.5)

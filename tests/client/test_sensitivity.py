@@ -46,6 +46,15 @@ def all_queries(scale=1.0, columns=("a", "b", "c", "y")):
     found = {
         "marginals": queries.Marginals(binnings=binnings, cliques=((0,), (1, 2), (0, 2))),
         "all pairs": queries.Marginals(binnings=binnings, cliques="all pairs"),
+        "centred": queries.Marginals(
+            binnings=(*binnings, Binning.of(b, np.array([-1.0, 0, 9]), since=a)),
+            cliques=((0,), (1, 2), (0, 2), (0, 1, 2, 3)),
+            centring=queries.Centring(
+                centres=((0.1,) * 6, (0.75, 0.25), (1, 0, 0, 0), (0.1, 0.6, 0.1)),
+                weights=(0.3, 1, 0.5, 0.9),
+                radius=max(1.2 / scale, 1e-6),
+            ),
+        ),
         "covariance": queries.Covariance(encoding=encoding, target=y, radius=1.3),
         "norms": queries.Norms(examples=examples, edges=(0, 2, 4, 8, 16)),
     }
@@ -94,8 +103,10 @@ def share_of_sensitivity(query, records, person):
     return np.linalg.norm(units(query, row_maps(records)) - without) / arithmetic.sensitivity
 
 
-def test_every_kind_of_query_is_tried_here():
-    kinds = typing.get_args(typing.get_args(queries.Query)[0])
+def test_every_kind_of_sum_is_tried_here():
+    """A choice is no sum; `test_smooth_choice.py` tries that."""
+    kinds = typing.get_args(queries.Summed)
+    assert set(typing.get_args(typing.get_args(queries.Query)[0])) == {*kinds, queries.Choice}
     assert {type(query) for query in QUERIES.values()} == set(kinds)
 
 

@@ -22,7 +22,7 @@ def test_an_untouched_release_verifies_and_pins(release):
 
 
 def test_every_file_is_covered(copied):
-    assert len(list(copied.iterdir())) == 11
+    assert len(list(copied.iterdir())) == 12
     for path in list(copied.iterdir()):
         content = path.read_bytes()
         middle = len(content) // 2

@@ -58,6 +58,9 @@ def test_the_page_stands_alone_and_fits_the_window(browser, release, width):
     assert release.report["roster_fingerprint"] in text
     assert all(plot.bounding_box()["height"] > 200 for plot in page.locator("svg.plot").all())
     assert page.locator("svg.plot").count() == 3
+    assert (
+        page.locator("svg.map rect.real").count() == page.locator("svg.map rect.made").count() == 15
+    )
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 

@@ -7,15 +7,19 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import fl_dp
 from fl_dp.app.pilot.inviting import Nodes
 from fl_dp.app.pilot.serving import open_desk
+from fl_dp.models.binning import Binning
 from fl_dp.protocol.invitation import read_invitation
 from fl_dp.protocol.messages import round_context
 from fl_dp.protocol.party import Party, read_card
+from fl_dp.release.folder import FolderReader
+from fl_dp.release.table import ReleasedTable
 from fl_dp.stored import read_stored
 from fl_dp_client.shuffler import Shuffler
 from fl_dp_client.site_folder import SiteFolder
@@ -43,6 +47,20 @@ def test_a_version_1_release_verifies_predicts_and_samples():
         expected
     )
     assert list(fl_dp.sample(V1 / "release", 3)) == list(COLUMNS)
+
+
+def test_a_version_1_table_model_keeps_its_distribution_and_its_measurements():
+    stored = json.loads((V1 / "release" / "table_model.json").read_text())["factors"]
+    values = ReleasedTable(FolderReader(V1 / "release")).values(50_000, set(COLUMNS))
+    levels = {None: np.zeros(50_000, int)}
+    for factor in stored:
+        binning, joint = Binning(**factor["binning"]), np.array(factor["level_shares"])
+        levels[binning.column] = binning.levels_in(values.__getitem__)
+        cells = levels[factor["parent"]] * joint.shape[1] + levels[binning.column]
+        drawn = np.bincount(cells, minlength=joint.size) / 50_000
+        assert drawn == pytest.approx(joint.ravel(), abs=0.002)
+    (term,) = fl_dp.estimate(V1 / "release", proportion="smoker=true").terms
+    assert term.low < np.mean(values["smoker"]) < term.high < term.low + 0.2
 
 
 def test_version_1_ledgers_remember_what_was_spent(tmp_path):

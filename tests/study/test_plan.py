@@ -89,9 +89,9 @@ def test_scoring_is_left_out_only_while_training_is_worse(rate):
     ("names", "model", "stages"),
     [
         (["ward"], None, [("histograms", 1)]),
-        (["age"], None, [("histograms", 2)]),
-        (["ward", "stay"], None, [("histograms", 1), ("tree", 1)]),
-        (["ward", "stay", "smoker"], None, [("histograms", 1), ("survey", 1), ("tree", 1)]),
+        (["age"], None, [("histograms", 3)]),
+        (["ward", "stay"], None, [("histograms", 1), ("marginals", 4)]),
+        (["ward", "stay", "smoker"], None, [("histograms", 1), ("survey", 1), ("marginals", 4)]),
         (["readmitted"], {}, [("histograms", 1)]),
     ],
 )

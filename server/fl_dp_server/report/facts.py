@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from fl_dp.protocol.agreement import Agreement
 from fl_dp.protocol.statements import RoundRecord, Statement
-from fl_dp.release.report import Estimate, Guarantee, ModelFacts, Report, TableFacts
+from fl_dp.release.report import Z95, Estimate, Guarantee, ModelFacts, Report, TableFacts
 from fl_dp.study.summary import summarise
 from fl_dp_server.profile import Profile
 
@@ -21,7 +21,7 @@ def build_report(
 ) -> Report:
     plan = agreement.plan
     summary = summarise(plan, profile.rows)
-    margin = 1.96 * profile.rows_sigma
+    margin = Z95 * profile.rows_sigma
     return Report(
         **dict(Guarantee.of(plan, statements, rounds)),
         name=plan.study.name,

@@ -1,17 +1,25 @@
-"""The synthetic rows beside the sites' noisy counts, column by column."""
+"""The synthetic rows beside the sites' noisy counts: column by column, and pair by pair."""
 
-import datetime
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from fl_dp.study.columns import EPOCH, Date, Labelled, Numeric
+from fl_dp.models.association import association
+from fl_dp.models.binning import Binning
+from fl_dp.models.graphical.domain import Domain
+from fl_dp.models.spreading import value_ranges
+from fl_dp.release.measurements import Measurement, Measurements
+from fl_dp.release.report import Z95
+from fl_dp.study.columns import Labelled
 from fl_dp.values import Floats, Integers
 from fl_dp_server.profile import Histogram, Profile
-from fl_dp_server.synthesis.levels import group_cells
+from fl_dp_server.report.level_names import cells_name, subject_name
+from fl_dp_server.synthesis.levels import make_variable
 
 _MOST_BARS = 6
+_MOST_MAPPED_COLUMNS = 24
+_MOST_COMPARED_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -34,35 +42,77 @@ class ColumnFidelity:
         return min(1.0, sum(abs(bar.measured - bar.synthetic) for bar in self.bars) / 2)
 
 
-def compare_columns(profile: Profile, synthetic: Mapping[str, Floats]) -> list[ColumnFidelity]:
-    return [_compare(h, synthetic[name], profile.rows) for name, h in profile.histograms.items()]
+@dataclass(frozen=True)
+class PairFidelity:
+    first: int
+    second: int
+    """Positions in `Fidelity.mapped`."""
+    measured: float
+    synthetic: float
+    """Associations, from 0 to 1."""
 
 
-def _compare(histogram: Histogram, values: Floats, rows: float) -> ColumnFidelity:
-    binning = group_cells(histogram, _MOST_BARS, least_share=0).binning
-    drawn = np.bincount(binning.level_of(values), minlength=binning.size) / len(values)
-    bars = []
-    for level in range(binning.size):
+@dataclass(frozen=True)
+class Fidelity:
+    columns: list[ColumnFidelity]
+    mapped: list[str]
+    """The columns with the strongest relations."""
+    pairs: list[PairFidelity]
+
+
+def compare(
+    profile: Profile, measurements: Measurements, synthetic: Mapping[str, Floats]
+) -> Fidelity:
+    columns = [_compare(h, synthetic, profile.rows) for h in profile.histograms.values()]
+    return Fidelity(columns, *_compare_pairs(measurements, synthetic, profile.rows))
+
+
+def _compare(histogram: Histogram, synthetic: Mapping[str, Floats], rows: float) -> ColumnFidelity:
+    blanks = np.arange(len(histogram.shares)) // (len(histogram.shares) - 1)
+    domain = Domain([make_variable(histogram, histogram.shares, blanks)])
+    binning = domain.binning(domain.scope([0], _MOST_BARS)[0])
+    drawn = np.bincount(binning.levels_in(synthetic.__getitem__), minlength=binning.size)
+    bars, ranges = [], value_ranges(histogram.edges, histogram.column)
+    for level, share in enumerate(drawn / drawn.sum()):
         cells = np.flatnonzero((np.array(binning.levels) == level) & (histogram.shares > 0))
         measured = float(np.clip(histogram.noisy[cells].sum() / rows, 0, 1))
-        margin = 1.96 * float(np.linalg.norm(histogram.sigmas[cells])) / rows
-        bars.append(Bar(_label(histogram, cells), measured, margin, float(drawn[level])))
+        margin = Z95 * float(np.linalg.norm(histogram.sigmas[cells])) / rows
+        lumped = isinstance(histogram.column, Labelled) and len(cells) > 1
+        label = "(all others)" if lumped else cells_name(cells, ranges, histogram.column)
+        bars.append(Bar(label, measured, margin, float(share)))
     return ColumnFidelity(histogram.name, bars)
 
 
-def _label(histogram: Histogram, cells: Integers) -> str:
-    column = histogram.column
-    if isinstance(column, Labelled):
-        return (*column.labels, "(missing)")[cells[0]] if len(cells) == 1 else "(all others)"
-    if cells[-1] == len(histogram.edges) - 1:
-        return "(missing)"
-    low, high = histogram.edges[cells[0]], histogram.edges[cells[-1] + 1]
-    if isinstance(column, Numeric):
-        ends = [
-            f"{float(f'{round(end, column.written_decimals):.4g}'):,.10g}" for end in (low, high)
-        ]
-    elif isinstance(column, Date):
-        ends = [str(EPOCH + datetime.timedelta(end)) for end in (low, high - 1)]
-    else:
-        ends = [f"{end:,.0f}" for end in (low, high - 1)]
-    return " to ".join(dict.fromkeys(ends))
+def _compare_pairs(
+    measurements: Measurements, synthetic: Mapping[str, Floats], rows: float
+) -> tuple[list[str], list[PairFidelity]]:
+    """Each pair is seen in its first table, which is the survey's where there was one."""
+    subjects = list(map(subject_name, measurements.binnings))
+    tables: dict[tuple[str, ...], tuple[Measurement, float]] = {}
+    strongest: dict[str, float] = {}
+    for table in measurements.tables:
+        pair = tuple(subjects[axis] for axis in table.axes)
+        if len(pair) == 2 and pair not in tables:
+            found = association(
+                measurements.counts(table) / rows,
+                measurements.level_shares(table),
+                (table.centred_sigma or 0) / rows,
+            )
+            tables[pair] = table, found
+            strongest |= {name: max(found, strongest.get(name, 0)) for name in pair}
+    shown = set(sorted(strongest, key=lambda name: -strongest[name])[:_MOST_MAPPED_COLUMNS])
+    mapped = [name for name in dict.fromkeys(subjects) if name in shown]
+
+    def levels(binning: Binning) -> Integers:
+        return binning.levels_in(lambda name: synthetic[name][:_MOST_COMPARED_ROWS])
+
+    pairs = []
+    for pair, (table, measured) in tables.items():
+        if shown >= set(pair):
+            down, across = (measurements.binnings[axis] for axis in table.axes)
+            cells = levels(down) * across.size + levels(across)
+            drawn = np.bincount(cells, minlength=down.size * across.size).reshape(down.size, -1)
+            made = association(drawn / len(cells), measurements.level_shares(table))
+            first, second = sorted(map(mapped.index, pair))
+            pairs.append(PairFidelity(first, second, measured, made))
+    return mapped, pairs

@@ -12,7 +12,8 @@ from fl_dp.release.report import Report, Scores
 from fl_dp.study.columns import Column, Labelled
 from fl_dp.study.plan import Plan
 from fl_dp.study.summary import rounded_up
-from fl_dp_server.report.fidelity import ColumnFidelity
+from fl_dp.study.table_settings import METHOD_NAMES
+from fl_dp_server.report.fidelity import Fidelity
 from fl_dp_server.report.plots import Plot, calibration_plot, rate_curve
 
 _FALSE_ALARM_RATES = (0.001, 0.01, 0.1)
@@ -20,7 +21,7 @@ _MOST_PLOTTED_CLASSES = 4
 _MOST_LISTED_LABELS = 12
 
 
-def render_page(report: Report, plan: Plan, fidelity: Sequence[ColumnFidelity]) -> str:
+def render_page(report: Report, plan: Plan, fidelity: Fidelity | None) -> str:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -55,6 +56,7 @@ def render_page(report: Report, plan: Plan, fidelity: Sequence[ColumnFidelity]) 
         ),
         score_plots=_score_plots(report.model.scores if report.model else ()),
         fidelity=fidelity,
+        method=METHOD_NAMES[plan.study.synthetic.method] if plan.study.synthetic else None,
     )
 
 

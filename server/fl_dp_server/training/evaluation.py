@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 
 from fl_dp.models.network import Network, mean_response
 from fl_dp.protocol.queries import Evaluation, Examples
-from fl_dp.release.report import CalibrationPoint, Estimate, Scores
+from fl_dp.release.report import Z95, CalibrationPoint, Estimate, Scores
 from fl_dp.study.plan import Stage
 from fl_dp.values import Floats
 from fl_dp_server.denoising import nearest_counts
@@ -160,5 +160,5 @@ def _groups(sizes: Floats, sigma: float) -> list[list[int]]:
 
 
 def _estimate(value: float, error: float, possible: tuple[float, float]) -> Estimate:
-    low, middle, high = np.clip([value - 1.96 * error, value, value + 1.96 * error], *possible)
+    low, middle, high = np.clip([value - Z95 * error, value, value + Z95 * error], *possible)
     return Estimate(value=middle, low=low, high=high)

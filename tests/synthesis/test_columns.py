@@ -1,4 +1,4 @@
-from itertools import pairwise
+"""Each column keeps its shape, in the user's own terms."""
 
 import numpy as np
 import pandas as pd
@@ -7,31 +7,7 @@ import pytest
 import fl_dp
 from fl_dp_server.denoising import clean_symmetric, nearest_counts
 from support import COLUMNS, patients, study
-
-
-def distance(real, synthetic, columns):
-    shares = [
-        table.value_counts(columns, normalize=True, dropna=False) for table in (real, synthetic)
-    ]
-    return shares[0].sub(shares[1], fill_value=0).abs().sum() / 2
-
-
-def synthesise(tmp_path, columns, rows, epsilon=1.0):
-    source = study(columns=columns, model=None, privacy={"epsilon": epsilon})
-    release = fl_dp.run(source, tmp_path / "out", rows, seed=1)
-    return release, fl_dp.sample(release, 100_000, seed=1)
-
-
-def test_a_planted_chain_is_recovered(tmp_path):
-    random, order = np.random.default_rng(0), list("cfadbe")
-    real = pd.DataFrame({"c": random.choice(4, 30_000, p=[0.4, 0.3, 0.2, 0.1])})
-    for parent, child in pairwise(order):
-        real[child] = (real[parent] + random.choice(4, 30_000, p=[0.1, 0.7, 0.1, 0.1])) % 4
-    columns = {name: {"type": "integer", "min": 0, "max": 3} for name in "abcdef"}
-    release, synthetic = synthesise(tmp_path, columns, real)
-    links = {frozenset(pair) for pair in release.report["synthetic"]["pairs"]}
-    assert links == {frozenset(pair) for pair in pairwise(order)}
-    assert distance(real, synthetic.astype(int), ["c", "f", "a"]) < 0.025
+from synthesis_support import distance, synthesise
 
 
 def test_shapes_survive_loose_bounds(tmp_path):
@@ -57,6 +33,58 @@ def test_shapes_survive_loose_bounds(tmp_path):
     assert synthetic["heat"].std() == pytest.approx(0.5, rel=0.1)
     assert synthetic["blank"].isna().all()
     assert (synthetic["fixed"] == 7).all()
+
+
+def test_a_heavy_tail_a_code_and_the_rounding_survive(tmp_path):
+    random, rows = np.random.default_rng(0), 40_000
+    real = pd.DataFrame(
+        {
+            "claim": (1000 * (1 + random.pareto(2, rows))).round(2).clip(max=1e7),
+            "days": np.where(random.random(rows) < 0.9, 999, random.integers(0, 20, rows)),
+            "dose": random.choice([0.1, 0.3, 0.7], rows),
+        }
+    )
+    columns = {
+        "claim": {"type": "numeric", "min": 0, "max": 1e7, "decimals": 2},
+        "days": {"type": "integer", "min": 0, "max": 2000},
+        "dose": {"type": "numeric", "min": 0, "max": 5, "decimals": 1},
+    }
+    _, made = synthesise(tmp_path, columns, real)
+    for share in (0.5, 0.9, 0.99):
+        assert made["claim"].quantile(share) == pytest.approx(
+            real["claim"].quantile(share), rel=0.15
+        )
+    assert made["claim"].mean() == pytest.approx(real["claim"].mean(), rel=0.1)
+    assert (made["claim"] == made["claim"].round(2)).all()
+    assert (made["days"] == 999).mean() == pytest.approx(0.9, abs=0.02)
+    assert distance(real, made, ["dose"]) < 0.02
+
+
+def test_thousands_of_rare_categories_survive_beside_the_common_ones(tmp_path):
+    random, rows = np.random.default_rng(0), 60_000
+    common = random.random(rows) < 0.5
+    real = pd.DataFrame(
+        {"code": np.where(common, random.integers(5, size=rows), random.integers(5, 3000, rows))}
+    )
+    real["ill"] = random.random(rows) < np.where(real["code"] == 2, 0.8, 0.1)
+    columns = {
+        "code": {"type": "categorical", "values": list(range(3000))},
+        "ill": {"type": "boolean"},
+    }
+    _, made = synthesise(tmp_path, columns, real)
+    assert made["code"].nunique() > 2500
+    assert (made["code"].astype(float) < 5).mean() == pytest.approx(0.5, abs=0.03)
+    assert made["ill"][made["code"] == "2"].mean() == pytest.approx(0.8, abs=0.05)
+
+
+def test_ids_and_free_text_reach_no_file_of_a_release(tmp_path):
+    real = patients(400).assign(mrn=[f"canary-{n}" for n in range(400)])
+    real["note"] = "seen by " + real["mrn"]
+    source = study(model=None, data={"person": "mrn"}, synthetic={"id_column": "mrn"})
+    release = fl_dp.run(source, tmp_path / "out", real)
+    assert not any(b"canary" in file.read_bytes() for file in release.path.iterdir())
+    assert list(fl_dp.sample(release, 2)) == ["mrn", *COLUMNS]
+    assert "canary" not in fl_dp.init(real)
 
 
 def test_the_table_is_in_the_users_own_terms(release):

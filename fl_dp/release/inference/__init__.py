@@ -1,0 +1,1 @@
+"""Estimates from a release, with intervals that include the privacy noise."""

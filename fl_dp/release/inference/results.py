@@ -1,0 +1,33 @@
+"""What `estimate` returns."""
+
+import math
+from typing import Self
+
+from fl_dp.release.report import Z95
+from fl_dp.values import Frozen
+
+
+class Term(Frozen):
+    """With a 95% interval for the population from which the sites' rows come."""
+
+    name: str
+    value: float
+    low: float
+    high: float
+    synthetic: float
+    """What the synthetic rows alone would say."""
+
+    @classmethod
+    def of(cls, name: str, value: float, variance: float, synthetic: float) -> Self:
+        margin = Z95 * math.sqrt(variance)
+        return cls(
+            name=name, value=value, low=value - margin, high=value + margin, synthetic=synthetic
+        )
+
+
+class Estimates(Frozen):
+    kind: str
+    """"proportion", "linear" or "logistic"."""
+    outcome: str | None = None
+    terms: tuple[Term, ...]
+    warnings: tuple[str, ...]

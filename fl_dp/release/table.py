@@ -1,0 +1,91 @@
+"""A release's synthetic table, opened for use. All that follows costs no budget."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fl_dp.errors import FlDpError
+from fl_dp.mechanisms.randomness import SecureRandom
+from fl_dp.models.table_model import TableModel, TreeModel
+from fl_dp.models.table_sampler import TableSampler, Values
+from fl_dp.release.folder import FolderReader
+from fl_dp.release.manifest import MEASUREMENTS, PLAN, REPORT, TABLE_MODEL
+from fl_dp.release.measurements import Measurements, PlainMeasurements
+from fl_dp.release.report import Report
+from fl_dp.study import limits
+from fl_dp.study.conditions import Chosen
+from fl_dp.study.plan import Plan
+from fl_dp.study.settings import Study
+from fl_dp.tables.writing import decode_table
+
+
+def synthetic_frame(values: Values, study: Study, first_id: int = 1) -> pd.DataFrame:
+    frame = decode_table(values, study.columns)
+    if study.synthetic and (name := study.synthetic.id_column):
+        numbers = pd.Series(np.arange(first_id, first_id + len(frame))).astype("str")
+        return pd.concat([("synthetic-" + numbers).rename(name), frame], axis=1)
+    return frame
+
+
+class ReleasedTable:
+    def __init__(self, folder: FolderReader) -> None:
+        self.folder, self.plan = folder, folder.parse(PLAN, Plan)
+        self.study = self.plan.study
+        if self.study.synthetic is None:
+            raise FlDpError(
+                f"{folder.path} holds no table. Run a study that has a [synthetic] table."
+            )
+
+    @property
+    def rows(self) -> float:
+        """The noisy count of the sites' rows."""
+        return self.folder.parse(REPORT, Report).rows_estimate.value
+
+    def model(self) -> TableModel:
+        if self._version(TABLE_MODEL) == 1:
+            return self.folder.parse(TABLE_MODEL, TreeModel).upgraded()
+        return self.folder.parse(TABLE_MODEL, TableModel)
+
+    def measurements(self) -> Measurements:
+        if self._version(MEASUREMENTS) == 1:
+            return self.folder.parse(MEASUREMENTS, PlainMeasurements).upgraded()
+        return self.folder.parse(MEASUREMENTS, Measurements)
+
+    def sample(self, rows: int, where: Mapping[str, Chosen], seed: int | None) -> pd.DataFrame:
+        if not isinstance(rows, int | np.integer) or not 1 <= rows <= limits.MOST_SYNTHETIC_ROWS:
+            raise FlDpError(
+                f"rows must be a whole number from 1 to {limits.MOST_SYNTHETIC_ROWS:,}."
+            )
+        random = SecureRandom.for_simulation(seed, "sample").numpy()
+        frames: list[pd.DataFrame] = []
+        for values in TableSampler(self.model(), self.study.table_rules, where).batches(
+            int(rows), random
+        ):
+            frames.append(synthetic_frame(values, self.study, 1 + sum(map(len, frames))))
+        if sum(map(len, frames)) < rows:
+            fix = "Widen the condition." if where else "Run a study with fewer rules."
+            raise FlDpError(f"The model has next to no such rows, so they cannot be drawn. {fix}")
+        return pd.concat(frames, ignore_index=True)
+
+    def values(self, rows: int, columns: set[str]) -> Values:
+        """Draw the same rows every time, and keep some columns."""
+        sampler = TableSampler(self.model(), self.study.table_rules)
+        batches = [
+            {name: batch[name] for name in columns}
+            for batch in sampler.batches(rows, np.random.default_rng(0))
+        ]
+        if not batches:
+            raise FlDpError("The model has no rows that keep the rules. Run a study with fewer.")
+        return {name: np.concatenate([batch[name] for batch in batches]) for name in columns}
+
+    def _version(self, name: str) -> Any:
+        try:
+            version = json.loads(self.folder.read(name))["format_version"]
+            if version > 2:
+                raise FlDpError(f"{self.folder.path} was written by a newer fl-dp. Upgrade fl-dp.")
+        except (ValueError, TypeError, KeyError, RecursionError):
+            raise self.folder.fault(f"{name} is damaged") from None
+        return version

@@ -1,0 +1,118 @@
+"""The `[synthetic]` table of a study, and its faults against the schema."""
+
+import math
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from fl_dp.errors import counted, quoted
+from fl_dp.study import limits
+from fl_dp.study.columns import Column, Labelled, Name, Numeric, Schema, require_distinct
+from fl_dp.study.rules import Rule, rule_problems
+from fl_dp.values import Frozen, Real, Whole
+
+Method = Literal[
+    "aim", "mst", "privbayes", "meprivbayes", "ssprivbayes", "subn", "privmn", "independent"
+]
+
+METHOD_NAMES: dict[Method, str] = {
+    "aim": "AIM",
+    "mst": "MST",
+    "privbayes": "PrivBayes",
+    "meprivbayes": "MEPrivBayes",
+    "ssprivbayes": "PrivBayes with smooth sensitivity",
+    "subn": "DP-SUBN",
+    "privmn": "PrivMN",
+    "independent": "independent columns",
+}
+
+MOST_UNIT_CELLS = 32
+"""An integer column with at most this many values gets a histogram cell for each."""
+MOST_REFINED_CELLS = 256
+
+_CELLS_PER_MEGABYTE = (1 << 20) // 8
+_LEVELS_OF_A_FAVOURED_NUMBER = 8
+
+_Marginal = Annotated[
+    tuple[Name, ...],
+    Field(min_length=1, max_length=limits.MOST_TABLE_AXES),
+    AfterValidator(require_distinct),
+]
+
+
+class Synthetic(Frozen):
+    rows: Whole | None = Field(default=None, ge=1, le=limits.MOST_SYNTHETIC_ROWS)
+    method: Method = "aim"
+    share: Real = Field(default=0.5, ge=0.01, le=0.99)
+    target: Name | None = None
+    marginals: tuple[_Marginal, ...] = Field(default=(), max_length=limits.MOST_FAVOURED)
+    rules: tuple[Rule, ...] = Field(default=(), max_length=limits.MOST_RULES)
+    max_model_mb: Real | None = Field(default=None, ge=0.001, le=limits.LARGEST_MODEL_MB)
+    id_column: Name | None = None
+
+    def most_cells(self, schema: Schema) -> int:
+        """The cap on the cells of all the tables that inference needs."""
+        if self.max_model_mb is None:
+            return 2 * _CELLS_PER_MEGABYTE + sum(map(_histogram_cells, schema.values()))
+        return int(self.max_model_mb * _CELLS_PER_MEGABYTE)
+
+    @property
+    def named_columns(self) -> list[tuple[str, str]]:
+        """Each key that names a column, with that name."""
+        return [
+            *([("target", self.target)] if self.target else []),
+            *(("marginals", name) for marginal in self.marginals for name in marginal),
+            *(("rules", name) for rule in self.rules for name in rule.columns),
+        ]
+
+    def problems(self, schema: Schema) -> Iterator[str]:
+        """Given that all the `named_columns` are in the schema."""
+        yield from rule_problems(self.rules, schema)
+        if self.id_column in schema:
+            yield (
+                f"synthetic.id_column: {quoted(self.id_column)} is also under [columns]. "
+                "Remove it there: it is filled with new numbers, never with real ids."
+            )
+        if self.method == "independent" and (self.target or self.marginals):
+            yield (
+                'synthetic.method: "independent" keeps no relation, so it can favour none. '
+                "Choose another method, or remove target and marginals."
+            )
+        alone = sum(map(_histogram_cells, schema.values()))
+        needs = {"the columns' own histograms": alone}
+        for marginal in self.marginals:
+            cells = math.prod(_favoured_levels(schema[name]) for name in marginal)
+            needs[f"the marginal of {', '.join(map(quoted, marginal))}"] = alone + cells
+        for subject, cells in needs.items():
+            if cells > self.most_cells(schema):
+                yield _too_large(subject, cells)
+                return
+
+
+def _too_large(subject: str, cells: int) -> str:
+    megabytes = math.ceil(1000 * cells / _CELLS_PER_MEGABYTE) / 1000
+    fix = f"Raise it to {megabytes:g}, or use" if megabytes <= limits.LARGEST_MODEL_MB else "Use"
+    return (
+        f"synthetic.max_model_mb: a model with {subject} has {counted(cells, 'cell')}, or "
+        f"{megabytes:,g} MB, which is over the cap. {fix} fewer columns or categories."
+    )
+
+
+def has_unit_cells(column: Column) -> bool:
+    if isinstance(column, Labelled):
+        return True
+    low, high = column.bounds
+    return high == low or (not isinstance(column, Numeric) and high - low < MOST_UNIT_CELLS)
+
+
+def _histogram_cells(column: Column) -> int:
+    if isinstance(column, Labelled):
+        return len(column.labels) + column.missing
+    low, high = column.bounds
+    return int(high - low) + 1 + column.missing if has_unit_cells(column) else MOST_REFINED_CELLS
+
+
+def _favoured_levels(column: Column) -> int:
+    cells = _histogram_cells(column)
+    return cells if isinstance(column, Labelled) else min(cells, _LEVELS_OF_A_FAVOURED_NUMBER)

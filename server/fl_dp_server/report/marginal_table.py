@@ -1,0 +1,61 @@
+"""`marginals.csv`: noisy counts of each column and of the linked pairs, with their error bars."""
+
+from collections.abc import Collection
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from fl_dp.models.binning import Binning
+from fl_dp.release.measurements import RESTORED_DOUBT, Measurement, Measurements
+from fl_dp.release.report import Z95
+from fl_dp.study.columns import Schema
+from fl_dp.values import Floats
+from fl_dp_server.report.level_names import level_names, subject_name
+
+_HEADER = ("table", "column", "level", "by_column", "by_level", "count", "low", "high")
+
+
+def marginal_table(
+    measurements: Measurements, linked: Collection[tuple[str, ...]], schema: Schema
+) -> pd.DataFrame:
+    """The histograms come first among the measurements."""
+    names = [level_names(binning, schema) for binning in measurements.binnings]
+    histograms: dict[str, Measurement] = {}
+    rows = []
+    for number, table in enumerate(measurements.tables):
+        binnings = [measurements.binnings[axis] for axis in table.axes]
+        subjects = [*map(subject_name, binnings), ""]
+        if table.centred_sigma is None:
+            histograms[subjects[0]] = table
+            counts, variances = np.array(table.counts), np.square(table.sigmas)
+        elif len(binnings) == 2 and tuple(binning.column for binning in binnings) in linked:
+            margins = [_margin(histograms[subject_name(b)], b) for b in binnings]
+            counts, variances = _on_margins(measurements, table, *margins)
+        else:
+            continue
+        cells = product(*(names[axis] for axis in table.axes), [""])
+        for cell, count, half in zip(cells, counts, Z95 * np.sqrt(variances), strict=True):
+            place = (subjects[0], cell[0], subjects[1], cell[1])
+            rows.append((number, *place, count, count - half, count + half))
+    return pd.DataFrame(rows, columns=_HEADER).round(1)
+
+
+def _margin(histogram: Measurement, binning: Binning) -> Floats:
+    """Return the counts of the levels, and their variances."""
+    parts = (histogram.counts, np.square(histogram.sigmas))
+    return np.array([np.bincount(binning.levels, part) for part in parts])
+
+
+def _on_margins(
+    measurements: Measurements, table: Measurement, down: Floats, across: Floats
+) -> tuple[Floats, Floats]:
+    """Put a pair's interaction on the histograms' margins, which are less noisy than its own."""
+    p, q = measurements.level_shares(table)
+    left, right = np.eye(len(p)) - p[:, None], np.eye(len(q)) - q[:, None]
+    counts = left @ measurements.counts(table) @ right.T
+    counts += np.outer(p, across[0]) + np.outer(left @ down[0], q)
+    variances = (table.centred_sigma or 0) ** 2 * np.outer((left**2).sum(1), (right**2).sum(1))
+    variances += np.outer(p**2, across[1]) + np.outer(left**2 @ down[1], q**2)
+    variances += (RESTORED_DOUBT * left @ np.reshape(table.restored, counts.shape) @ right.T) ** 2
+    return counts.ravel(), variances.ravel()

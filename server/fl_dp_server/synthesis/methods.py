@@ -1,0 +1,91 @@
+"""From the histograms to a table model and its measurements, by the study's method."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fl_dp.models.binning import Binning
+from fl_dp.models.table_model import Shape, TableModel
+from fl_dp.release.measurements import Measurement, Measurements
+from fl_dp.study.table_settings import Method, Synthetic
+from fl_dp_server.federation import Federation
+from fl_dp_server.profile import Profile
+from fl_dp_server.synthesis.aim import fit_aim
+from fl_dp_server.synthesis.evidence import Evidence, Layout
+from fl_dp_server.synthesis.fitting import Fit
+from fl_dp_server.synthesis.ground import Ground
+from fl_dp_server.synthesis.mst import fit_mst
+from fl_dp_server.synthesis.privbayes import fit_meprivbayes, fit_privbayes, fit_ssprivbayes
+from fl_dp_server.synthesis.privmn import LoopyFit, fit_privmn
+from fl_dp_server.synthesis.shapes import cell_shares, cell_tilts
+from fl_dp_server.synthesis.subn import fit_subn
+
+_METHODS: dict[Method, Callable[[Fit], None]] = {
+    "aim": fit_aim,
+    "mst": fit_mst,
+    "privbayes": fit_privbayes,
+    "meprivbayes": fit_meprivbayes,
+    "ssprivbayes": fit_ssprivbayes,
+    "subn": fit_subn,
+    "privmn": fit_privmn,
+    "independent": lambda fit: None,
+}
+
+
+def fit_table(
+    sites: Federation, settings: Synthetic, profile: Profile, random: np.random.Generator
+) -> Fit:
+    evidence = Evidence(sites, Ground.of(sites.plan.study, settings, profile))
+    fit = (LoopyFit if settings.method == "privmn" else Fit)(evidence, random)
+    if len(evidence.ground.domain) > 1:
+        _METHODS[settings.method](fit)
+    return fit
+
+
+def stored_model(fit: Fit, method: Method, profile: Profile) -> TableModel:
+    ground, rules, tilts = fit.ground, fit.evidence.sites.plan.study.table_rules, []
+    for variable, histogram, own in zip(
+        ground.domain.variables, ground.histograms, ground.shares, strict=True
+    ):
+        shares = np.asarray(np.bincount(variable.cells, own, len(variable.edges)), float)
+        tilts.append(np.append(cell_tilts(histogram, shares), 0)[list(variable.cells)].round(3))
+    fillings = {}
+    for name, histogram in profile.histograms.items():
+        if name in rules.filled or name in rules.starts:
+            # Never all zero, so that a column that looks blank can be filled too.
+            shares = cell_shares(histogram, profile.rows)[:-1] + 1e-12
+            fillings[name] = Shape(edges=histogram.edges.tolist(), shares=shares.tolist())
+    return TableModel(
+        method=method,
+        variables=ground.domain.variables,
+        tilts=tuple(tuple(own.tolist()) for own in tilts),
+        factors=fit.factors.stored(),
+        start=fit.start.stored() if fit.start else None,
+        fillings=fillings,
+    )
+
+
+def stored_measurements(fit: Fit, profile: Profile) -> Measurements:
+    histograms = [*profile.histograms.values(), *profile.durations.values()]
+    binnings = [Binning.of(h.name, h.edges, since=h.since) for h in histograms]
+    centres = [np.zeros(binning.size) for binning in binnings]
+    tables = [Measurement.of((n,), h.noisy, h.sigmas) for n, h in enumerate(histograms)]
+    if readings := list(fit.evidence.readings.values()):
+        layout = Layout(fit.ground, list(fit.evidence.readings))
+        own, variances = layout.tables, np.array([reading.variance for reading in readings])
+        counts = own.uncentred(np.concatenate([reading.values for reading in readings]))
+        restored = own.uncentred(np.concatenate([reading.restored for reading in readings]))
+        sigmas = np.sqrt(own.uncentred_variances(own.for_cells(variances)))
+        parts = zip(
+            own.cliques, *map(own.split, (counts, sigmas, restored)), variances, strict=True
+        )
+        for clique, count, sigma, extra, variance in parts:
+            axes = tuple(line + len(binnings) for line in clique)
+            tables.append(Measurement.of(axes, count, sigma, extra, float(np.sqrt(variance))))
+        binnings += map(fit.ground.domain.binning, layout.axes)
+        centres += own.centres
+    return Measurements(
+        binnings=tuple(binnings),
+        centres=tuple(tuple(centre.tolist()) for centre in centres),
+        tables=tuple(tables),
+    )

@@ -1,0 +1,69 @@
+"""The files of a release that are about its synthetic table."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from fl_dp.models.graphical.domain import variables_of
+from fl_dp.models.table_sampler import TableSampler, Values
+from fl_dp.release import manifest
+from fl_dp.release.report import TableFacts
+from fl_dp.release.table import synthetic_frame
+from fl_dp.study import limits
+from fl_dp.study.table_settings import Synthetic
+from fl_dp.tables.writing import csv_bytes, date_formats
+from fl_dp_server.federation import Federation
+from fl_dp_server.profile import Profile
+from fl_dp_server.report.fidelity import Fidelity, compare
+from fl_dp_server.report.marginal_table import marginal_table
+from fl_dp_server.synthesis.methods import fit_table, stored_measurements, stored_model
+
+
+@dataclass(frozen=True)
+class PublishedTable:
+    files: dict[str, bytes]
+    facts: TableFacts
+    fidelity: Fidelity | None
+
+
+def publish_table(
+    sites: Federation, settings: Synthetic, profile: Profile, random: np.random.Generator
+) -> PublishedTable:
+    study, fit = sites.plan.study, fit_table(sites, settings, profile, random)
+    model, measurements = (
+        stored_model(fit, settings.method, profile),
+        stored_measurements(fit, profile),
+    )
+    wanted = min(
+        settings.rows or study.data.rows or round(profile.rows), limits.MOST_SYNTHETIC_ROWS
+    )
+
+    rows, formats = 0, date_formats(study.columns)
+    first: Values = {name: np.zeros(0) for name in study.columns}
+    chunks = [csv_bytes(synthetic_frame(first, study), formats)]
+    for values in TableSampler(model, study.table_rules).batches(wanted, random):
+        frame = synthetic_frame(values, study, first_id=rows + 1)
+        chunks.append(csv_bytes(frame, formats, header=False))
+        first, rows = first if rows else values, rows + len(frame)
+
+    names = [variable.column for variable in model.variables]
+    sets = dict.fromkeys(tuple(names[v] for v in variables_of(scope)) for scope in fit.spreads)
+    facts = TableFacts(
+        method=settings.method,
+        rows=rows,
+        pairs=tuple(dict.fromkeys(pair for own in sets for pair in combinations(own, 2))),
+        tables=tuple(sets),
+        measured_tables=len(measurements.tables),
+        model_mb=fit.cells_with() * 8 / 2**20,
+        rows_short=wanted - rows,
+    )
+    files = {
+        manifest.TABLE_MODEL: model.to_bytes(),
+        manifest.MEASUREMENTS: measurements.to_bytes(),
+        manifest.MARGINALS: csv_bytes(
+            marginal_table(measurements, set(facts.pairs), study.columns), {}
+        ),
+        manifest.SYNTHETIC: b"".join(chunks),
+    }
+    return PublishedTable(files, facts, compare(profile, measurements, first) if rows else None)

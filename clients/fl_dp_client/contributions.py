@@ -1,13 +1,12 @@
 """The forms in which rows contribute to a sum. Gradients have theirs in `gradients`."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from fl_dp.models.marginals import Tables
-from fl_dp.values import Floats, Integers
+from fl_dp.models.marginals import Lines, Tables
+from fl_dp.values import Floats
 
 # Ten million whole multiples of one such step add up exactly in float64.
 _WEIGHT_STEPS = 2.0**29
@@ -39,7 +38,7 @@ class TableCells:
 
     tables: Tables
     table_weights: Floats
-    levels: Sequence[Integers]
+    levels: Lines
 
     def norms(self) -> Floats:
         return self.tables.norms(self.levels, self.table_weights)

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 
 from fl_dp.models.binning import Binning
+from fl_dp.models.marginals import Lines
 from fl_dp.models.network import Network, mean_response
 from fl_dp.protocol.queries import (
     Calibration,
@@ -85,9 +87,14 @@ def _marginals(query: Marginals, selection: Selection) -> RowMap:
 
 def _levels(
     binnings: Sequence[Binning], selection: Selection, positions: Integers | slice
-) -> list[Integers]:
-    column = partial(selection.column, positions=positions)
-    return [binning.levels_in(column) for binning in binnings]
+) -> Lines:
+    column, lines = partial(selection.column, positions=positions), []
+    # A column comes at several levels, one after the other, and is cut into cells only once.
+    for _, group in groupby(binnings, lambda own: (own.column, own.since, own.edges)):
+        alike = list(group)
+        cells = alike[0].cells_in(column)
+        lines += [np.array(binning.levels, np.int16).take(cells) for binning in alike]
+    return lines
 
 
 def _squares(query: Covariance, selection: Selection, block: Block) -> OuterSquares:

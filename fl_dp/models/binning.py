@@ -51,6 +51,9 @@ class Binning(Frozen):
 
     def levels_in(self, column: Callable[[str], Floats]) -> Integers:
         """Return each row's level, given a way to read the rows' columns."""
+        return np.array(self.levels, np.int64)[self.cells_in(column)]
+
+    def cells_in(self, column: Callable[[str], Floats]) -> Integers:
         values = column(self.column)
         if self.since is not None:
             start = column(self.since)
@@ -58,4 +61,4 @@ class Binning(Frozen):
             values = np.where(np.isnan(start), unknown, np.maximum(values - start, 0))
         cells = np.searchsorted(self.edges[1:-1], values, side="right")
         cells[np.isnan(values)] = len(self.edges) - 1
-        return np.array(self.levels, np.int64)[cells]
+        return cells

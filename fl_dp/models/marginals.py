@@ -8,7 +8,8 @@ rows, so it needs less noise. While each c adds up to less than 1, the centring 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -55,11 +56,11 @@ class Tables:
     def for_cells(self, for_tables: Floats) -> Floats:
         return np.repeat(for_tables, self.sizes)
 
-    def cells_of(self, lines: Lines, table: int) -> Integers:
+    def cells_of(self, lines: Lines, table: int) -> NDArray[np.integer[Any]]:
         first, *rest = self.cliques[table]
-        cells = lines[first].astype(np.int64, copy=False)
+        cells = lines[first].astype(np.int16 if self.sizes[table] < 1 << 15 else np.int64)
         for line in rest:
-            cells = cells * len(self.centres[line])
+            cells *= len(self.centres[line])
             cells += lines[line]
         return cells
 
@@ -71,13 +72,18 @@ class Tables:
 
     def norms(self, lines: Lines, weights: Floats) -> Floats:
         """Bound the length of what each row adds to the centred tables, each times its weight."""
-        lengths = [own[line] for own, line in zip(self.squared_lengths, lines, strict=True)]
-        total, term = np.zeros(len(lines[0])), np.empty(len(lines[0]))
-        for (first, *rest), weight in zip(self.cliques, weights.tolist(), strict=True):
-            np.multiply(lengths[first], weight**2, out=term)
-            for line in rest:
-                term *= lengths[line]
-            total += term
+        lengths = [own.take(line) for own, line in zip(self.squared_lengths, lines, strict=True)]
+        total, shared, term = np.zeros((3, len(lines[0])))
+        tables = zip(self.cliques, weights.tolist(), strict=True)
+        # Neighbouring tables often differ in their last axis alone.
+        for leading, group in groupby(tables, lambda table: table[0][:-1]):
+            for number, (clique, weight) in enumerate(group):
+                np.multiply(lengths[clique[-1]], weight**2, out=term if number else shared)
+                if number:
+                    shared += term
+            for line in leading:
+                shared *= lengths[line]
+            total += shared
         return np.sqrt(total)
 
     @cached_property
@@ -120,9 +126,9 @@ class Tables:
         firsts = np.append(0, ends).tolist()
         centres = np.concatenate([*self.centres, [0]])
         inverses = np.concatenate([*(c / max(1 - c.sum(), 1e-9) for c in self.centres), [0]])
-        starts, axes = np.repeat(self.starts, self.sizes), []
+        starts, axes, along = np.repeat(self.starts, self.sizes), [], cache(_along)
         for axis in range(max(map(len, self.cliques))):
-            fibres, levels = zip(*(_along(shape, axis) for shape in self.shapes), strict=True)
+            fibres, levels = zip(*(along(shape, axis) for shape in self.shapes), strict=True)
             # A table without this axis gets the zero at the end.
             lines = [firsts[clique[axis] if axis < len(clique) else -1] for clique in self.cliques]
             entries = np.concatenate(levels) + np.repeat(lines, self.sizes)
@@ -130,7 +136,6 @@ class Tables:
         return axes
 
 
-@lru_cache(maxsize=1024)
 def _along(shape: tuple[int, ...], axis: int) -> tuple[Integers, Integers]:
     """Return for each cell the first cell of its fibre along the axis, and its level on it."""
     cells, stride = np.arange(math.prod(shape)), math.prod(shape[axis + 1 :])

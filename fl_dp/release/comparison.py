@@ -9,9 +9,11 @@ import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.metrics import r2_score, roc_auc_score
 
+from fl_dp.errors import FlDpError, quoted
 from fl_dp.models.association import association
 from fl_dp.models.marginals import Tables
 from fl_dp.release.table import ReleasedTable
+from fl_dp.study import limits
 from fl_dp.study.columns import Column, Labelled, Numeric, Schema, class_labels
 from fl_dp.values import Flags, Floats, Frozen, Integers
 
@@ -74,6 +76,11 @@ def compare_release(table: ReleasedTable, real: Values, target: str | None) -> C
     """Draws as many rows as the sites had, within limits, and trains on those."""
     study, rows = table.study, int(np.clip(table.rows, *_SYNTHETIC_ROWS))
     target = target or study.table_target
+    if target and len(class_labels(study.columns[target]) or ()) > limits.MOST_CLASSES:
+        raise FlDpError(
+            f"{quoted(target)} has more than the limit of {limits.MOST_CLASSES} classes to "
+            "predict. Name another target."
+        )
     by_model = study.model is not None and target == study.model.target
     predictors = (
         study.predictors if by_model else [name for name in study.columns if name != target]

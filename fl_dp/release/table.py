@@ -2,6 +2,9 @@
 
 import json
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -22,10 +25,10 @@ from fl_dp.study.settings import Study
 from fl_dp.tables.writing import decode_table
 
 
-def synthetic_frame(values: Values, study: Study, first_id: int = 1) -> pd.DataFrame:
-    frame = decode_table(values, study.columns)
+def with_ids(frame: pd.DataFrame, study: Study, first: int = 1) -> pd.DataFrame:
+    """Put the study's column of new ids before the others, if it asks for one."""
     if study.synthetic and (name := study.synthetic.id_column):
-        numbers = pd.Series(np.arange(first_id, first_id + len(frame))).astype("str")
+        numbers = pd.Series(np.arange(first, first + len(frame))).astype("str")
         return pd.concat([("synthetic-" + numbers).rename(name), frame], axis=1)
     return frame
 
@@ -39,10 +42,14 @@ class ReleasedTable:
                 f"{folder.path} holds no table. Run a study that has a [synthetic] table."
             )
 
+    @cached_property
+    def report(self) -> Report:
+        return self.folder.parse(REPORT, Report)
+
     @property
     def rows(self) -> float:
         """The noisy count of the sites' rows."""
-        return self.folder.parse(REPORT, Report).rows_estimate.value
+        return self.report.rows_estimate.value
 
     def model(self) -> TableModel:
         if self._version(TABLE_MODEL) == 1:
@@ -60,15 +67,16 @@ class ReleasedTable:
                 f"rows must be a whole number from 1 to {limits.MOST_SYNTHETIC_ROWS:,}."
             )
         random = SecureRandom.for_simulation(seed, "sample").numpy()
-        frames: list[pd.DataFrame] = []
-        for values in TableSampler(self.model(), self.study.table_rules, where).batches(
+        batches = TableSampler(self.model(), self.study.table_rules, where).batches(
             int(rows), random
-        ):
-            frames.append(synthetic_frame(values, self.study, 1 + sum(map(len, frames))))
+        )
+        # One batch is turned into text while the next is drawn.
+        with ThreadPoolExecutor(1) as decoder:
+            frames = list(decoder.map(decode_table, batches, repeat(self.study.columns)))
         if sum(map(len, frames)) < rows:
             fix = "Widen the condition." if where else "Run a study with fewer rules."
             raise FlDpError(f"The model has next to no such rows, so they cannot be drawn. {fix}")
-        return pd.concat(frames, ignore_index=True)
+        return with_ids(pd.concat(frames, ignore_index=True), self.study)
 
     def values(self, rows: int, columns: set[str]) -> Values:
         """Draw the same rows every time, and keep some columns."""

@@ -17,6 +17,9 @@ from fl_dp.values import Frozen
 
 EPOCH = datetime.date(1970, 1, 1)
 
+MOST_UNIT_CELLS = 32
+"""An integer column with at most this many values gets a histogram cell for each."""
+
 
 def _as_label(value: object) -> object:
     if isinstance(value, bool):
@@ -157,6 +160,13 @@ Ordered = Numeric | Integer | Date
 Labelled = Categorical | Boolean
 Column = Annotated[Ordered | Labelled, Field(discriminator="type")]
 Schema = dict[Name, Column]
+
+
+def has_unit_cells(column: Column) -> bool:
+    if isinstance(column, Labelled):
+        return True
+    low, high = column.bounds
+    return high == low or (not isinstance(column, Numeric) and high - low < MOST_UNIT_CELLS)
 
 
 def class_labels(column: Column) -> tuple[str, ...] | None:

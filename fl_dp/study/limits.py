@@ -12,6 +12,8 @@ MOST_SYNTHETIC_ROWS = 10_000_000
 MOST_TABLE_AXES = 4
 MOST_FAVOURED = 1_000
 MOST_RULES = 500
+MOST_RULE_ENDS = 64
+"""Where rules start or stop to match one number or date. Each is a cut in its histogram."""
 LARGEST_MODEL_MB = 256
 MOST_FEATURES = 768
 MOST_HIDDEN_LAYERS = 4

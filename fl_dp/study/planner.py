@@ -8,9 +8,10 @@ from fl_dp.accounting.events import Gaussian, unsampled_mu
 from fl_dp.errors import list_problems
 from fl_dp.study import limits
 from fl_dp.study.aggregation import Aggregation, choose_aggregation
+from fl_dp.study.columns import has_unit_cells
 from fl_dp.study.plan import Part, Plan, Stage, StageName
 from fl_dp.study.settings import Model, Study
-from fl_dp.study.table_settings import Method, has_unit_cells
+from fl_dp.study.table_settings import Method
 
 _MODEL_SHARES: dict[StageName, float] = {
     "histograms": 0.10,

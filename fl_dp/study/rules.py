@@ -11,7 +11,7 @@ from pydantic import Field, StrictBool, model_validator
 
 from fl_dp.errors import quoted
 from fl_dp.study import limits
-from fl_dp.study.columns import Date, Labelled, Name, Schema
+from fl_dp.study.columns import Date, Labelled, Name, Schema, has_unit_cells
 from fl_dp.study.conditions import Chosen, Match, grid_scale, steps_up, value_bounds
 from fl_dp.values import Flags, Floats, Frozen
 
@@ -143,8 +143,19 @@ def rule_problems(rules: Sequence[Rule], schema: Schema) -> Iterator[str]:
     if problems:
         yield from problems
         return
+    coded = Rules(rules, schema)
+    for name in dict.fromkeys(name for never in coded.nevers for name in never.columns):
+        if (
+            not has_unit_cells(schema[name])
+            and len(coded.turning_points(name)) > limits.MOST_RULE_ENDS
+        ):
+            yield (
+                f"synthetic.rules: the values that they name for {quoted(name)} have more than the "
+                f"limit of {limits.MOST_RULE_ENDS} ends. Use ranges, or make it categorical."
+            )
+            return
     try:
-        example = Rules(rules, schema).example()
+        example = coded.example()
     except CycleError as error:
         circle = " before ".join(map(quoted, error.args[1]))
         yield f"synthetic.rules: the orders go in a circle, {circle}. Remove one."

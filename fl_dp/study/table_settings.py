@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 
 from fl_dp.errors import counted, quoted
 from fl_dp.study import limits
-from fl_dp.study.columns import Column, Labelled, Name, Numeric, Schema, require_distinct
+from fl_dp.study.columns import Column, Labelled, Name, Schema, has_unit_cells, require_distinct
 from fl_dp.study.rules import Rule, rule_problems
 from fl_dp.values import Frozen, Real, Whole
 
@@ -27,8 +27,6 @@ METHOD_NAMES: dict[Method, str] = {
     "independent": "independent columns",
 }
 
-MOST_UNIT_CELLS = 32
-"""An integer column with at most this many values gets a histogram cell for each."""
 MOST_REFINED_CELLS = 256
 
 _CELLS_PER_MEGABYTE = (1 << 20) // 8
@@ -97,13 +95,6 @@ def _too_large(subject: str, cells: int) -> str:
         f"synthetic.max_model_mb: a model with {subject} has {counted(cells, 'cell')}, or "
         f"{megabytes:,g} MB, which is over the cap. {fix} fewer columns or categories."
     )
-
-
-def has_unit_cells(column: Column) -> bool:
-    if isinstance(column, Labelled):
-        return True
-    low, high = column.bounds
-    return high == low or (not isinstance(column, Numeric) and high - low < MOST_UNIT_CELLS)
 
 
 def _histogram_cells(column: Column) -> int:

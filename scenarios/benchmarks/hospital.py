@@ -1,14 +1,12 @@
 """Time the whole hospital study as a user runs it, and again on ten times the rows."""
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import pandas as pd
+
+from commands import timed_command
 
 STUDY = Path(__file__).parents[1] / "hospital.toml"
 
@@ -26,17 +24,6 @@ def prepare(data: Path, folder: Path, copies: int) -> Path:
     return folder / "study.toml"
 
 
-def measure(study: Path, out: Path) -> tuple[float, float]:
-    line = [sys.executable, "-m", "fl_dp", "run", study, "--out", out]
-    start = time.perf_counter()
-    process = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"The study failed. Try: fl-dp run {STUDY}")
-    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return time.perf_counter() - start, peak_bytes / 1e9
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds diabetes130.csv.gz")
@@ -47,7 +34,8 @@ def main() -> None:
         for copies in (1, 10):
             study = prepare(arguments.data, Path(scratch) / str(copies), copies)
             results += [
-                (copies, *measure(study, study.parent / str(n))) for n in range(arguments.runs)
+                (copies, *timed_command("run", study, "--out", study.parent / str(n)))
+                for n in range(arguments.runs)
             ]
     table = pd.DataFrame(results, columns=["copies", "seconds", "peak GB"]).groupby("copies").mean()
     table.loc["ratio"] = table.loc[10] / table.loc[1]

@@ -14,6 +14,7 @@ import pandas as pd
 
 TARGET = "outcome"
 
+_SKEW = 0.5
 _MOST_CATEGORIES = 100
 _HOSPICE_OR_DIED = [11, 13, 14, 19, 20, 21]
 _STROKE_BASELINE = [
@@ -78,6 +79,13 @@ def load(folder: Path, name: str) -> Table:
         coded = ["SEX", "EDUCATION", "MARRIAGE"]
     rows = rows.astype(dict.fromkeys(coded, "str"))
     return with_schema(rows.assign(**{TARGET: np.where(outcome, "yes", "no")}), groups)
+
+
+def skewed_sites(rows: pd.DataFrame, count: int, seed: int) -> dict[str, pd.DataFrame]:
+    random, site = np.random.default_rng(seed), np.empty(len(rows), int)
+    for members in rows.groupby(TARGET).indices.values():
+        site[members] = random.choice(count, len(members), p=random.dirichlet([_SKEW] * count))
+    return {f"site-{n}": rows[site == n] for n in range(count)}
 
 
 def with_schema(rows: pd.DataFrame, groups: np.ndarray | None = None) -> Table:

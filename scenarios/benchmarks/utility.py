@@ -6,23 +6,15 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 import fl_dp
 import peers
 import tables
-from tables import TARGET, Table
+from tables import TARGET, Table, skewed_sites
 
-EPSILON, DELTA, SKEW = 1.0, 1e-6, 0.5
-
-
-def skewed_sites(rows: pd.DataFrame, count: int, seed: int) -> dict[str, pd.DataFrame]:
-    random, site = np.random.default_rng(seed), np.empty(len(rows), int)
-    for members in rows.groupby(TARGET).indices.values():
-        site[members] = random.choice(count, len(members), p=random.dirichlet([SKEW] * count))
-    return {f"site-{n}": rows[site == n] for n in range(count)}
+EPSILON, DELTA = 1.0, 1e-6
 
 
 def our_risks(

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from fl_dp.study.columns import Column, Date, Labelled, Numeric, Ordered
-from fl_dp.study.table_settings import MOST_UNIT_CELLS
+from fl_dp.study.columns import MOST_UNIT_CELLS, Column, Date, Labelled, Numeric, Ordered
 from fl_dp.values import Floats
 
 _EVEN_CELLS = 16

@@ -163,6 +163,7 @@ def test_the_command_writes_parquet_under_a_condition(ruled, tmp_path):
         ([{"order": ["paid", "billed"], "filled": ["age"]}], "just one"),
         ([{"never": {"sex": "x"}}], "not among"),
         ([{"never": {"sex": {}}}], "names no value"),
+        ([{"never": {"age": list(range(0, 100, 2))}}], "limit of 64 ends"),
         ([{"filled": ["ag"]}], 'Did you mean "age"'),
         ([{"never": {"sex": ["f", "m"]}}, {"filled": ["sex"]}], "no row was found"),
         (

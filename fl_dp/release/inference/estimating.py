@@ -35,5 +35,10 @@ def estimate_from(
     # At worst a person's rows are all alike, and say no more than one.
     corrector = Corrector(measurements, values, rows, plan.rows_per_person * plan.sites_per_person)
     if outcome is None:
-        return estimate_proportion(measurements, corrector, values, rows, event, among)
-    return estimate_regression(corrector, values, schema, outcome, predictors, among)
+        found = estimate_proportion(measurements, corrector, values, rows, event, among)
+    else:
+        found = estimate_regression(corrector, values, schema, outcome, predictors, among)
+    if table.report.rounds_missed:
+        lost = "Some sites were lost in some rounds. The interval does not cover what they lack."
+        return found.model_copy(update={"warnings": (*found.warnings, lost)})
+    return found

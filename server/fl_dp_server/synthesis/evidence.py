@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fl_dp.models.graphical.domain import Axis, Places, Scope
-from fl_dp.models.marginals import Tables
+from fl_dp.models.marginals import Lines, Tables
 from fl_dp.protocol.queries import Centring, Marginals
-from fl_dp.values import Floats, Integers
+from fl_dp.values import Floats
 from fl_dp_server.federation import Federation
 from fl_dp_server.synthesis.ground import Ground
 
@@ -34,6 +34,7 @@ class Reading:
 @dataclass
 class _Round:
     scopes: list[Scope]
+    layout: "Layout"
     weights: Floats
     radius: float
     values: Floats
@@ -51,10 +52,11 @@ class Layout:
         centres = [CENTRING * ground.level_shares(axis) for axis in self.axes]
         self.tables = Tables(centres, [tuple(map(numbers.__getitem__, s)) for s in scopes])
 
-    def lines(self, places: Places) -> list[Integers]:
+    def lines(self, places: Places) -> Lines:
         """Return the levels of as many of the rows as can be counted quickly."""
         rows = min(places.shape[1], _COUNTS_PER_PASS // len(self.tables.cliques))
-        return [self._domain.levels(axis)[places[axis[0], :rows]] for axis in self.axes]
+        levels = (self._domain.levels(axis).astype(np.int16) for axis in self.axes)
+        return [own.take(places[v, :rows]) for own, (v, _) in zip(levels, self.axes, strict=True)]
 
     def shares(self, places: Places) -> tuple[Floats, int]:
         """Return each cell's share of the rows, and how many rows that is taken from."""
@@ -85,7 +87,8 @@ class Evidence:
 
     def measure(self, precisions: Mapping[Scope, float], likely_rows: Places) -> None:
         """Spend a round on these tables, in proportion. The `likely_rows` size the clipping."""
-        scopes, weights = list(precisions), np.sqrt(list(precisions.values()))
+        scopes = sorted(precisions)
+        weights = np.sqrt([precisions[scope] for scope in scopes])
         layout, weights = Layout(self.ground, scopes), weights / weights.max()
         tables = layout.tables
         radius = self._radius(tables.norms(layout.lines(likely_rows), weights), weights)
@@ -101,15 +104,14 @@ class Evidence:
         answer = self.sites.ask(query)
         values = answer.total / tables.for_cells(weights)
         sigmas, nothing = answer.sigma / weights, np.zeros(tables.width)
-        self._rounds.append(_Round(scopes, weights, radius, values, sigmas, nothing))
-        self.restore(likely_rows)
+        self._rounds.append(_Round(scopes, layout, weights, radius, values, sigmas, nothing))
+        self.restore(likely_rows, rounds=slice(-1, None))
 
-    def restore(self, likely_rows: Places) -> None:
+    def restore(self, likely_rows: Places, rounds: slice = slice(None)) -> None:
         """Add to each table what clipping would take from it, if the rows were like these."""
         # A person's rows are clipped together, and the model does not know who has how many.
-        for past in self._rounds if self.sites.plan.rows_per_person == 1 else ():
-            layout = Layout(self.ground, past.scopes)
-            tables, lines = layout.tables, layout.lines(likely_rows)
+        for past in self._rounds[rounds] if self.sites.plan.rows_per_person == 1 else ():
+            tables, lines = past.layout.tables, past.layout.lines(likely_rows)
             lost = 1 - past.radius / tables.norms(lines, past.weights)
             clipped = np.flatnonzero(lost > 0)
             counts = tables.count([line[clipped] for line in lines], lost[clipped])

@@ -20,7 +20,7 @@ from fl_dp.study.table_settings import Synthetic
 from fl_dp.values import Flags, Floats, Integers
 from fl_dp_server.profile import Histogram, Profile
 from fl_dp_server.synthesis.levels import make_variable
-from fl_dp_server.synthesis.shapes import cell_shares
+from fl_dp_server.synthesis.shapes import shaped
 
 _LEAST_SHARE = 1e-6
 
@@ -44,11 +44,12 @@ class Ground:
 
     @classmethod
     def of(cls, study: Study, settings: Synthetic, profile: Profile) -> Self:
-        rules, histograms = study.table_rules, profile.histograms | profile.durations
+        rules, counted = study.table_rules, profile.histograms | profile.durations
+        histograms = {name: shaped(histogram, profile.rows) for name, histogram in counted.items()}
         blocks, example = list(_blocks(rules, histograms)), rules.example() or {}
         variables, shares = [], []
         for name, histogram in histograms.items():
-            own = cell_shares(histogram, profile.rows)
+            own = histogram.shares.copy()
             if name in example:  # So that, whatever the noise, some row keeps the rules.
                 binning = Binning.of(name, histogram.edges, since=histogram.since)
                 own[binning.levels_in(example.__getitem__)] += _LEAST_SHARE

@@ -9,10 +9,10 @@ from fl_dp.models.graphical.domain import variables_of
 from fl_dp.models.table_sampler import TableSampler, Values
 from fl_dp.release import manifest
 from fl_dp.release.report import TableFacts
-from fl_dp.release.table import synthetic_frame
+from fl_dp.release.table import with_ids
 from fl_dp.study import limits
 from fl_dp.study.table_settings import Synthetic
-from fl_dp.tables.writing import csv_bytes, date_formats
+from fl_dp.tables.writing import csv_bytes, date_formats, decode_table
 from fl_dp_server.federation import Federation
 from fl_dp_server.profile import Profile
 from fl_dp_server.report.fidelity import Fidelity, compare
@@ -41,9 +41,9 @@ def publish_table(
 
     rows, formats = 0, date_formats(study.columns)
     first: Values = {name: np.zeros(0) for name in study.columns}
-    chunks = [csv_bytes(synthetic_frame(first, study), formats)]
+    chunks = [csv_bytes(with_ids(decode_table(first, study.columns), study), formats)]
     for values in TableSampler(model, study.table_rules).batches(wanted, random):
-        frame = synthetic_frame(values, study, first_id=rows + 1)
+        frame = with_ids(decode_table(values, study.columns), study, rows + 1)
         chunks.append(csv_bytes(frame, formats, header=False))
         first, rows = first if rows else values, rows + len(frame)
 

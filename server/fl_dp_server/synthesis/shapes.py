@@ -1,13 +1,19 @@
 """A column's shape in the synthetic table: its rare values, its tails, and the slope in a cell."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from fl_dp.study.columns import Date, Labelled
-from fl_dp.study.table_settings import has_unit_cells
+from fl_dp.models.spreading import value_ranges
+from fl_dp.study.columns import Date, Labelled, has_unit_cells
+from fl_dp.study.table_settings import MOST_REFINED_CELLS
 from fl_dp.values import Floats
+from fl_dp_server.cells import refined_edges
 from fl_dp_server.denoising import shrunk_counts
 from fl_dp_server.profile import Histogram
 
+_SPREAD_CELLS = 64
+_SIGMAS_PER_PART = 1.0
 _TAIL_SHARE = 0.2
 _STEEPEST_TILT = 5.0
 
@@ -33,6 +39,31 @@ def cell_shares(histogram: Histogram, rows: float) -> Floats:
         shares[seen] = shrunk_counts(noisy[seen], sigmas[seen], filled)
     shares[:-1] *= filled / shares[:-1].sum()
     return shares
+
+
+def shaped(histogram: Histogram, rows: float) -> Histogram:
+    """Return the histogram with `cell_shares`, on cells cut finer than it could count.
+
+    Later tables can tell those apart. That matters where spikes hold most rows, and so left few
+    cells for the others.
+    """
+    edges, column, sigma = histogram.edges, histogram.column, float(histogram.sigmas.mean())
+    shares = cell_shares(histogram, rows)
+    if has_unit_cells(column):
+        return replace(histogram, shares=shares)
+    lows, highs = value_ranges(edges, column)
+    wanted = max(rows * shares[highs > lows].sum() / _SPREAD_CELLS, _SIGMAS_PER_PART * sigma)
+    finer = refined_edges(edges, rows * shares, wanted, column)
+    if len(finer) > MOST_REFINED_CELLS:
+        finer = edges
+    parents = np.searchsorted(edges, finer, side="right") - 1
+    tilts, within = np.append(cell_tilts(histogram, shares), 0), np.ones(len(finer))
+    middles = ((finer[1:] + finer[:-1]) / 2 - edges[parents[:-1]]) / np.diff(edges)[parents[:-1]]
+    within[:-1] = np.diff(finer) * np.exp(tilts[parents[:-1]] * middles)
+    parts = within / np.bincount(parents, within)[parents]
+    shares, noisy = shares[parents] * parts, histogram.noisy[parents] * parts
+    sigmas = histogram.sigmas[parents]
+    return replace(histogram, edges=finer, noisy=noisy, sigmas=sigmas, shares=shares)
 
 
 def _tail(edges: Floats, shares: Floats, noisy: Floats, sigmas: Floats) -> Floats:

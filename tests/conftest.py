@@ -9,7 +9,8 @@ from support import patients, study
 @pytest.fixture(scope="session")
 def release(tmp_path_factory):
     """A private release with a model and a table. Tests must not change it."""
-    return fl_dp.run(study(), tmp_path_factory.mktemp("run") / "release", patients(12_000))
+    source = study(synthetic={"method": "aim"})
+    return fl_dp.run(source, tmp_path_factory.mktemp("run") / "release", patients(12_000))
 
 
 @pytest.fixture

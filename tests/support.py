@@ -68,7 +68,7 @@ def study(**tables):
         "columns": copy.deepcopy(COLUMNS),
         "split": {"by": "random", "sites": 3},
         "model": {"target": "readmitted"},
-        "synthetic": {},
+        "synthetic": {"method": "mst"},  # The quickest that has every kind of stage.
     }
     for name, table in tables.items():
         merge = isinstance(table, dict) and name not in ("columns", "split")
@@ -182,7 +182,7 @@ class Parties:
         return Federation(self, self.agreement, self.coordinator, lambda _: None, journal)
 
 
-def write_study(folder, extra="[synthetic]\nrows = 100\n", privacy=""):
+def write_study(folder, extra='[synthetic]\nrows = 100\nmethod = "mst"\n', privacy=""):
     """Write a study of `patients` as a file, with the `extra` tables."""
     columns = "".join(
         f"columns.{name}.{key} = {json.dumps(value)}\n"

@@ -18,6 +18,7 @@ def distance(real, synthetic, columns):
 
 
 def table_study(columns, epsilon=1.0, sites=3, **table):
+    table = {"method": "aim", **table}
     split = {"by": "random", "sites": sites}
     privacy = {"epsilon": epsilon, "shuffler": False}
     return study(columns=columns, model=None, privacy=privacy, split=split, synthetic=table)

@@ -5,6 +5,7 @@ nothing for a refusal, and must treat it alike whether it holds records or none.
 """
 
 import hashlib
+import importlib
 import json
 import sys
 import warnings
@@ -14,6 +15,12 @@ from pathlib import Path
 import atheris
 
 sys.path.append(str(Path(__file__).parents[1]))
+
+with atheris.instrument_imports(include=["fl_dp"]):
+    importlib.import_module("fl_dp.models.graphical.domain")
+# Numba cannot compile instrumented code, so its loops are imported in between.
+for module in ("junction", "gibbs"):
+    importlib.import_module(f"fl_dp.models.graphical.{module}")
 
 with atheris.instrument_imports(include=["fl_dp", "fl_dp_client", "fl_dp_server"]):
     from flwr.app import Message

@@ -31,6 +31,9 @@ def test_a_plan_spends_its_budget_and_no_more(epsilon, accountant, rate):
 
 def test_the_default_plan_has_at_most_forty_rounds_and_rounds_is_a_cap():
     assert plan_of(study()).rounds <= 40
+    default = {**study(), "synthetic": {}}
+    assert (plan_of(default).rounds, plan_of(default).stage("marginals").rounds) == (40, 4)
+    assert plan_of({**default, "model": {"target": "readmitted", "rounds": 10}}).rounds == 10
     assert plan_of(study(model={"rounds": 20}, synthetic=None)).rounds == 20
     assert plan_of(study(model={"rounds": 20})).rounds == 20
 
@@ -90,8 +93,8 @@ def test_scoring_is_left_out_only_while_training_is_worse(rate):
     [
         (["ward"], None, [("histograms", 1)]),
         (["age"], None, [("histograms", 3)]),
-        (["ward", "stay"], None, [("histograms", 1), ("marginals", 4)]),
-        (["ward", "stay", "smoker"], None, [("histograms", 1), ("survey", 1), ("marginals", 4)]),
+        (["ward", "stay"], None, [("histograms", 1), ("tree", 1)]),
+        (["ward", "stay", "smoker"], None, [("histograms", 1), ("survey", 1), ("tree", 1)]),
         (["readmitted"], {}, [("histograms", 1)]),
     ],
 )

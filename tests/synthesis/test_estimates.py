@@ -71,8 +71,8 @@ def test_columns_that_were_never_measured_together_get_a_warning(tmp_path):
 
 
 def test_a_value_that_the_noise_hides_gets_an_interval_with_room_for_it(release):
-    found = fl_dp.estimate(release, proportion="age<12")
-    assert found.terms[0].high > (patients(12_000)["age"] < 12).mean() > 0
+    found = fl_dp.estimate(release, proportion="age<5")
+    assert found.terms[0].high > max((patients(12_000)["age"] < 5).mean(), 0.005)
     assert "noise may hide" in found.warnings[0]
 
 

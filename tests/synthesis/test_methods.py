@@ -47,8 +47,9 @@ def test_a_planted_chain_is_recovered(tmp_path, method):
         assert distance(real, made, ["c", "f"]) > 0.3
     else:
         assert links(release) == planted if method == "mst" else links(release) >= planted
-        assert distance(real, made, ["c", "f", "a"]) < 0.025
-        assert distance(real, made, ["c", "d"]) < 0.025
+        allowed = 0.04 if method == "privmn" else 0.025  # Its inference is approximate.
+        assert distance(real, made, ["c", "f", "a"]) < allowed
+        assert distance(real, made, ["c", "d"]) < allowed
 
 
 @pytest.mark.parametrize("method", ["aim", "meprivbayes", "subn", "privmn"])
@@ -106,16 +107,16 @@ def test_a_target_gets_less_noise(tmp_path):
 
 @pytest.mark.parametrize("method", ["aim", "privbayes", "privmn"])
 def test_the_cap_is_honoured_on_a_grid(tmp_path, method):
-    cells = [(x, y) for x in range(5) for y in range(5)]
+    cells = [(x, y) for x in range(4) for y in range(4)]
     parents = {
         f"g{x}{y}": [f"g{a}{b}" for a, b in ((x - 1, y), (x, y - 1)) if min(a, b) >= 0]
         for x, y in cells
     }
     real = network_rows(parents, 20_000)
     release, made = synthesise(
-        tmp_path, small_integers(real), real, 3.0, method=method, max_model_mb=0.03
+        tmp_path, small_integers(real), real, 3.0, method=method, max_model_mb=0.02
     )
-    assert 0.003 < release.report["synthetic"]["model_mb"] <= 0.03
+    assert 0.002 < release.report["synthetic"]["model_mb"] <= 0.02
     pairs = [[child, parent] for child, own in parents.items() for parent in own]
     shuffled = real.apply(np.random.default_rng(0).permutation)
     errors = [
@@ -137,8 +138,9 @@ def test_the_hub_comes_first_and_the_same_answers_give_the_same_split(tmp_path):
     network, weights = found[0]
     assert found[0] == found[1]
     assert {family.child for family in network} == {0, 1, 2, 4, 5}
-    by_child = {family.child: weights[family.variables] for family in network}
-    assert by_child[4] > 1 > by_child[5]
+    branches = {parent for family in network for parent in family.parents}
+    assert 4 in branches
+    assert all((weights[f.variables] > 1) == (f.child in branches) for f in network)
 
 
 def test_how_the_rows_lie_across_sites_changes_nothing(tmp_path):

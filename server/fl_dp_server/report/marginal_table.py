@@ -30,7 +30,7 @@ def marginal_table(
             histograms[subjects[0]] = table
             counts, variances = np.array(table.counts), np.square(table.sigmas)
         elif len(binnings) == 2 and tuple(binning.column for binning in binnings) in linked:
-            margins = [_margin(histograms[subject_name(b)], b) for b in binnings]
+            margins = [_margin(measurements, histograms[subject_name(b)], b) for b in binnings]
             counts, variances = _on_margins(measurements, table, *margins)
         else:
             continue
@@ -41,10 +41,19 @@ def marginal_table(
     return pd.DataFrame(rows, columns=_HEADER).round(1)
 
 
-def _margin(histogram: Measurement, binning: Binning) -> Floats:
-    """Return the counts of the levels, and their variances."""
-    parts = (histogram.counts, np.square(histogram.sigmas))
-    return np.array([np.bincount(binning.levels, part) for part in parts])
+def _margin(measurements: Measurements, histogram: Measurement, binning: Binning) -> Floats:
+    """Return the counts of the levels, and their variances.
+
+    Where levels part a counted cell, they share it by width, and that is in doubt too.
+    """
+    edges = np.array(measurements.binnings[histogram.axes[0]].edges)
+    cells = np.searchsorted(edges, binning.edges, side="right") - 1
+    parts = np.zeros((binning.size, len(edges)))
+    np.add.at(parts, (binning.levels, cells), np.append(np.diff(binning.edges), 1))
+    parts /= parts.sum(axis=0)
+    counts, sigmas = np.array(histogram.counts), np.array(histogram.sigmas)
+    doubts = (parts * (1 - parts)) ** 2 @ counts**2
+    return np.array([parts @ counts, parts**2 @ sigmas**2 + doubts])
 
 
 def _on_margins(

@@ -138,6 +138,8 @@ class Evidence:
         allowed = min(_CLIPPED_SIGMAS * typical_sigma / self.ground.rows, _MOST_CLIPPED_SHARE)
         if not any(len(scope) > 1 for scope in self.readings):
             allowed /= 4  # Rare values go together more often than independent columns show.
+        if self.sites.plan.rows_per_person > 1:
+            allowed /= 10  # Nothing will make up for it.
         longest_first = -np.sort(-norms)
         lost = np.arange(1, len(norms) + 1) - longest_first * np.cumsum(1 / longest_first)
         last = int(np.searchsorted(lost, allowed * len(norms))) - 1

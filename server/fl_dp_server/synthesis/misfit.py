@@ -15,16 +15,21 @@ from fl_dp_server.denoising import posterior_weights
 from fl_dp_server.synthesis.evidence import Layout
 from fl_dp_server.synthesis.fitting import Fit
 
-_STRENGTHS = np.geomspace(1e-5, 10, 19)
+_STRENGTHS = (1e-5, 10)
 """Of a table's error, as χ² for each row."""
 _LEEWAY = 1.5
 """Errors are less even across a table than the estimate takes them to be."""
 
 
 class Misfit:
-    """Tables that were not measured take their strength from `guesses`."""
+    """Tables that were not measured take their strength from `guesses`.
 
-    def __init__(self, fit: Fit, measured: Sequence[Scope], guesses: dict[Scope, float]) -> None:
+    The others' is sought on a grid of `steps` values.
+    """
+
+    def __init__(
+        self, fit: Fit, measured: Sequence[Scope], guesses: dict[Scope, float], steps: int = 19
+    ) -> None:
         self.scopes = [*measured, *guesses]
         rows, layout = fit.ground.rows, Layout(fit.ground, self.scopes)
         self._tables = tables = layout.tables
@@ -41,13 +46,13 @@ class Misfit:
             values = np.concatenate([reading.values for reading in readings])
             errors[: len(values)] += values
             noise = tables.for_cells(1 / np.maximum(self.precisions, 1e-30))
-            misfits = []
-            for strength in _STRENGTHS:
+            misfits, grid = [], np.geomspace(*_STRENGTHS, steps)
+            for strength in grid:
                 spreads = strength * rows / freedom + rows / drawn
                 variances = noise + tables.for_cells(spreads) * self._sizes
                 misfits.append(tables.sums(np.log(variances) + errors**2 / variances))
             weights = posterior_weights(-0.5 * np.transpose(misfits)[: len(measured)])
-            roots[: len(measured)] = weights @ np.sqrt(_STRENGTHS)
+            roots[: len(measured)] = weights @ np.sqrt(grid)
         self.strengths = roots**2
         # The luck of the sample alone gives a spread of 1.
         self.spreads = 1 + _LEEWAY * self.strengths * rows / freedom

@@ -14,6 +14,7 @@ from fl_dp_server.synthesis.misfit import Misfit
 
 _MOST_LEVELS = 12
 _SIGMAS_PER_CELL = 8.0
+_STEPS_TO_RANK = 100
 _MOST_CELLS = limits.MOST_VALUES // 4
 
 
@@ -56,7 +57,7 @@ def pair_strengths(fit: Fit, scopes: list[Scope]) -> Floats:
     """
     count, measured = len(fit.ground.domain), bool(fit.evidence.readings)
     strengths = np.zeros((count, count))
-    found = Misfit(fit, scopes, {}).strengths if measured else np.ones(len(scopes))
+    found = Misfit(fit, scopes, {}, _STEPS_TO_RANK).strengths if measured else np.ones(len(scopes))
     for ((a, _), (b, _)), strength in zip(scopes, found, strict=True):
         strengths[a, b] = strengths[b, a] = strength * fit.ground.favour((a, b))
     return strengths

@@ -63,6 +63,18 @@ def test_a_version_1_table_model_keeps_its_distribution_and_its_measurements():
     assert term.low < np.mean(values["smoker"]) < term.high < term.low + 0.2
 
 
+def test_a_version_2_table_model_keeps_its_rules_and_its_measurements():
+    release = V2 / "table-release"
+    assert fl_dp.verify(release).epsilon == pytest.approx(2, rel=1e-5)
+    drawn, written = fl_dp.sample(release, 5_000, seed=1), pd.read_csv(release / "synthetic.csv")
+    assert list(drawn) == list(written)
+    assert not (drawn["discharged"] < drawn["admitted"]).any()
+    assert not (drawn["pregnant"] & (drawn["sex"] == "m")).any()
+    assert (drawn["discharged"] - drawn["admitted"]).dt.days.median() in (5, 6)
+    (term,) = fl_dp.estimate(release, proportion="pregnant=true", where="sex=f").terms
+    assert term.low < 0.16 < term.high < 0.25
+
+
 def test_version_1_ledgers_remember_what_was_spent(tmp_path):
     def run(epsilon):
         source = study(split={"by": "random", "sites": 2}, model=None, privacy={"epsilon": epsilon})

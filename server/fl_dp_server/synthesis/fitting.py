@@ -82,7 +82,9 @@ class Fit:
         )
         self._weights = problem.tables.split(weights)
         self.factors = Factors(problem.scopes, problem.potentials(weights))
-        self.likely_rows = self.draw(int(np.clip(2 * self.ground.rows, *_LIKELY_ROWS)))
+        # The noise grows with a person's rows, and these need be no more precise than it.
+        wanted = 2 * self.ground.rows / self.evidence.sites.plan.rows_per_person**2
+        self.likely_rows = self.draw(int(np.clip(wanted, *_LIKELY_ROWS)))
         self.evidence.restore(self.likely_rows)
 
     def _solve(self, problem: Problem, weights: Floats, iterations: int) -> Floats:

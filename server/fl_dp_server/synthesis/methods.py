@@ -14,9 +14,10 @@ from fl_dp_server.synthesis.aim import fit_aim
 from fl_dp_server.synthesis.evidence import Evidence, Layout
 from fl_dp_server.synthesis.fitting import Fit
 from fl_dp_server.synthesis.ground import Ground
+from fl_dp_server.synthesis.loopy_fitting import LoopyFit
 from fl_dp_server.synthesis.mst import fit_mst
 from fl_dp_server.synthesis.privbayes import fit_meprivbayes, fit_privbayes, fit_ssprivbayes
-from fl_dp_server.synthesis.privmn import LoopyFit, fit_privmn
+from fl_dp_server.synthesis.privmn import fit_privmn
 from fl_dp_server.synthesis.shapes import cell_shares, cell_tilts
 from fl_dp_server.synthesis.subn import fit_subn
 

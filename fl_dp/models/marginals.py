@@ -58,7 +58,7 @@ class Tables:
 
     def cells_of(self, lines: Lines, table: int) -> NDArray[np.integer[Any]]:
         first, *rest = self.cliques[table]
-        cells = lines[first].astype(np.int16 if self.sizes[table] < 1 << 15 else np.int64)
+        cells: NDArray[Any] = lines[first].astype("i2" if self.sizes[table] < 1 << 15 else "i8")
         for line in rest:
             cells *= len(self.centres[line])
             cells += lines[line]

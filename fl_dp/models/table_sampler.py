@@ -37,10 +37,8 @@ class TableSampler:
         self._numbers = {variable.column: n for n, variable in enumerate(model.variables)}
         self._ranges: list[tuple[Floats, Floats]] = []
         weights = np.concatenate([self._narrow(n) for n in range(len(self._domain))])
-        self._factors, self._first = (
-            Factors.of(model.factors),
-            Factors.of(model.start or model.factors),
-        )
+        self._factors = Factors.of(model.factors)
+        self._first = Factors.of(model.start or model.factors)
         for factors in (self._factors, self._first):
             factors.potentials[: len(weights)] += weights
         self._tree = JunctionTree(self._domain, self._first.scopes)

@@ -63,22 +63,21 @@ class Match(Frozen):
         labelled = isinstance(column, Labelled)
         if labelled and (self.min or self.max or self.above or self.below):
             raise ValueError("categories have no order. List the ones that are meant.")
-        low, high = value_bounds(column)
-        low = max(low, _coded(self.min, column, low), _after(_coded(self.above, column, -math.inf)))
-        high = min(
-            high, _coded(self.max, column, high), -_after(-_coded(self.below, column, math.inf))
-        )
+        least, greatest = value_bounds(column)
+        above, below = _coded(self.above, column, -math.inf), _coded(self.below, column, math.inf)
+        low = max(least, _coded(self.min, column, least), _after(above))
+        high = min(greatest, _coded(self.max, column, greatest), -_after(-below))
         points = sorted({_coded(text, column) for text in self.values})
         spans = [(p, p) for p in points if low <= p <= high] if points else [(low, high)]
         for hole in (_coded(text, column) for text in self.other_than):
             before = [(start, min(end, -_after(-hole))) for start, end in spans]
             spans = before + [(max(start, _after(hole)), end) for start, end in spans]
             spans = sorted((start, end) for start, end in spans if start <= end)
-        starts, ends = (
-            np.array(spans if self.names_values or not self.missing else []).reshape(-1, 2).T
-        )
+        starts, ends = np.reshape(spans if self.names_values or not self.missing else [], (-1, 2)).T
+        # A bound is a value too, even where it is not a whole number of steps.
         scale = grid_scale(column)
-        starts, ends = steps_up(starts, scale) / scale, -steps_up(-ends, scale) / scale
+        starts = np.where(starts == least, least, steps_up(starts, scale) / scale)
+        ends = np.where(ends == greatest, greatest, -steps_up(-ends, scale) / scale)
         chosen = Chosen(starts[starts <= ends], ends[starts <= ends], bool(self.missing))
         if not len(chosen.starts) and not (chosen.missing and column.missing):
             raise ValueError("no value of the column fits. Check it against [columns].")

@@ -186,3 +186,10 @@ def test_rules_that_leave_only_values_nobody_has_still_give_a_table(tmp_path):
     rules = [{"never": {"age": {"max": 97}}}, {"filled": ["age"]}]
     columns = {name: COLUMNS[name] for name in ("age", "sex")}
     assert synthesise(tmp_path, columns, stays(5_000), rules=rules)[1]["age"].min() >= 98
+
+
+def test_a_rule_holds_at_a_bound_that_the_rounding_does_not_reach(tmp_path):
+    columns = {"dose": {"type": "numeric", "min": 0.25, "max": 9, "decimals": 0}}
+    real = pd.DataFrame({"dose": [0.25, 5] * 2_000})
+    _, made = synthesise(tmp_path, columns, real, rules=[{"never": {"dose": {"max": 3}}}])
+    assert made["dose"].min() > 3

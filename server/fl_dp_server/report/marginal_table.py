@@ -49,7 +49,7 @@ def _margin(measurements: Measurements, histogram: Measurement, binning: Binning
     edges = np.array(measurements.binnings[histogram.axes[0]].edges)
     cells = np.searchsorted(edges, binning.edges, side="right") - 1
     parts = np.zeros((binning.size, len(edges)))
-    np.add.at(parts, (binning.levels, cells), np.append(np.diff(binning.edges), 1))
+    np.add.at(parts, (np.array(binning.levels), cells), np.append(np.diff(binning.edges), 1))
     parts /= parts.sum(axis=0)
     counts, sigmas = np.array(histogram.counts), np.array(histogram.sigmas)
     doubts = (parts * (1 - parts)) ** 2 @ counts**2

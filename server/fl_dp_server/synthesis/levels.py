@@ -63,5 +63,6 @@ def _neighbours_together(shares: Floats, kinds: Integers, scores: Floats) -> lis
         joined.append(int(starts[place + 1]))
         masses[place] += masses[place + 1]
         sums[place] += np.nan_to_num(sums[place + 1])
-        starts, masses, sums = (np.delete(line, place + 1) for line in (starts, masses, sums))
+        left = np.arange(len(masses)) != place + 1
+        starts, masses, sums = starts[left], masses[left], sums[left]
     return joined[::-1]

@@ -15,7 +15,7 @@ from fl_dp_server.synthesis.fitting import Fit, Problem
 
 _STEP = 0.25
 _FIRST_SWEEPS = 20
-_ITERATIONS_PER_CORRECTION = 15
+_ITERATIONS_PER_CORRECTION = 12
 _STEPS_PER_CORRECTION = 25
 _CORRECTION_ROWS = 30_000
 
@@ -25,9 +25,6 @@ class LoopyFit(Fit):
 
     Belief propagation misjudges strong loops. So drawn rows correct its marginals.
     """
-
-    _bias: Floats = np.zeros(0)
-    """For each cell, its share of drawn rows less its belief."""
 
     def cells_with(self, *scopes: Scope) -> float:
         clusters = clusters_of([*self.ground.forbidden, *self.spreads, *scopes]).values()
@@ -39,17 +36,27 @@ class LoopyFit(Fit):
         self._fit_forest(iterations)
         graph = ClusterGraph(self.ground.domain, problem.scopes)
         layout = Layout(self.ground, problem.scopes)
-        bias = self._bias = np.pad(self._bias, (0, len(weights) - len(self._bias)))
-        shares = graph.marginals(problem.potentials(weights), _FIRST_SWEEPS)
-        corrections = iterations // _ITERATIONS_PER_CORRECTION if self.start else 0
-        for correction in range(1 + corrections):
-            if correction:
-                self.factors = Factors(problem.scopes, problem.potentials(weights))
-                drawn = layout.shares(self.draw(_CORRECTION_ROWS))[0]
-                bias += max(3 / (correction + 2), 0.25) * (drawn - shares - bias)
-            for _ in range(_STEPS_PER_CORRECTION if correction else iterations):
-                weights = _stepped(problem, weights, np.maximum(shares + bias, shares / 10))
-                shares = graph.marginals(problem.potentials(weights))
+
+        def judge(weights: Floats) -> tuple[float, Floats]:
+            self.factors = Factors(problem.scopes, problem.potentials(weights))
+            drawn = layout.shares(self.draw(_CORRECTION_ROWS))[0]
+            misses = problem.misses(drawn)
+            return float(misses**2 @ problem.precisions + weights**2 @ problem.stiffness), drawn
+
+        (loss, drawn), reach = judge(weights), 1.0
+        for _ in range(iterations // _ITERATIONS_PER_CORRECTION):
+            aim, shares = weights, graph.marginals(problem.potentials(weights), _FIRST_SWEEPS)
+            bias = drawn - shares if self.start else 0
+            for _ in range(_STEPS_PER_CORRECTION):
+                aim = _stepped(problem, aim, np.maximum(shares + bias, shares / 10))
+                shares = graph.marginals(problem.potentials(aim))
+            # On strong loops the whole step can overshoot, so it must prove itself on rows.
+            trial = weights + reach * (aim - weights)
+            found = judge(trial)
+            if found[0] < loss or not self.start:
+                weights, (loss, drawn), reach = trial, found, min(1.5 * reach, 1)
+            else:
+                reach /= 2
         return weights
 
     def _fit_forest(self, iterations: int) -> None:

@@ -35,6 +35,14 @@ def test_shapes_survive_loose_bounds(tmp_path):
     assert (synthetic["fixed"] == 7).all()
 
 
+def test_a_light_tail_is_not_continued_towards_loose_bounds(tmp_path):
+    random, names = np.random.default_rng(0), list("abcdef")
+    real = pd.DataFrame(random.normal(130, 16, (10_000, 6)), columns=names)
+    columns = {name: {"type": "numeric", "min": 0, "max": 300} for name in names}
+    _, made = synthesise(tmp_path, columns, real)
+    assert made.std().median() == pytest.approx(16, rel=0.04)
+
+
 def test_a_heavy_tail_a_code_and_the_rounding_survive(tmp_path):
     random, rows = np.random.default_rng(0), 40_000
     real = pd.DataFrame(

@@ -14,6 +14,7 @@ from fl_dp_server.profile import Histogram
 
 _SPREAD_CELLS = 64
 _SIGMAS_PER_PART = 1.0
+_HEAVY_REACH = 6
 _TAIL_SHARE = 0.2
 _STEEPEST_TILT = 5.0
 
@@ -28,9 +29,10 @@ def cell_shares(histogram: Histogram, rows: float) -> Floats:
         shares[:-1] = shrunk_counts(noisy, sigmas, filled)
         return shares
     if not isinstance(histogram.column, Date):
-        edges = histogram.edges
-        upper = _tail(edges, shares[:-1], noisy, sigmas)
-        lower = _tail(-edges[::-1], shares[-2::-1], noisy[::-1], sigmas[::-1])[::-1]
+        # In a wide range a stray row lies far out, so there a tail must first be seen to be heavy.
+        edges, reach = histogram.edges, 0 if has_unit_cells(histogram.column) else _HEAVY_REACH
+        upper = _tail(edges, shares[:-1], noisy, sigmas, reach)
+        lower = _tail(-edges[::-1], shares[-2::-1], noisy[::-1], sigmas[::-1], reach)[::-1]
         shares[:-1] += upper + (0 if histogram.since else lower)
     if has_unit_cells(histogram.column) and not histogram.since:
         # Between the least and the greatest value seen, a gap is more likely noise than real.
@@ -66,17 +68,20 @@ def shaped(histogram: Histogram, rows: float) -> Histogram:
     return replace(histogram, edges=finer, noisy=noisy, sigmas=sigmas, shares=shares)
 
 
-def _tail(edges: Floats, shares: Floats, noisy: Floats, sigmas: Floats) -> Floats:
+def _tail(edges: Floats, shares: Floats, noisy: Floats, sigmas: Floats, reach: float) -> Floats:
     """Carry the decay of the upper cells on into the cells above the last that was seen.
 
     The decay is exponential in the logarithm of the distance from the median, as in a power law,
-    and gets no slower. It is taken only as far as the noisy counts allow.
+    and gets no slower. It is taken only as far as the noisy counts allow, and if the last cell
+    seen lies `reach` times as far from the median as the first of the upper ones.
     """
     tail, seen = np.zeros(len(shares)), np.flatnonzero(shares)
     beyond = np.cumsum(shares[::-1])[::-1] / shares.sum()
     median = int(np.flatnonzero(beyond >= 0.5)[-1])
     upper = seen[(beyond[seen] <= _TAIL_SHARE) & (seen > median)]
     if len(upper) < 3 or seen[-1] == len(shares) - 1:
+        return tail
+    if edges[seen[-1]] - edges[median] < reach * (edges[upper[0]] - edges[median]):
         return tail
     distances = np.log(np.abs((edges[1:] + edges[:-1]) / 2 - edges[median]))
     widths = np.diff(edges)

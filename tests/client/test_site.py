@@ -89,7 +89,7 @@ def test_a_network_other_than_the_studys_is_refused():
 
     def request(*shapes):
         network = Network.of("logit", [np.zeros(shape) for shape in shapes])
-        return parties.request(Gradient(examples=examples, network=network, clip=1), round=5)
+        return parties.request(Gradient(examples=examples, network=network, clip=1), round=6)
 
     assert refusal(parties, request((1024, 2), (1, 1025))) == "not_in_plan"
     assert parties.sites["site-1"].answer(request((1, 2))).envelope

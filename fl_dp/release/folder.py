@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from pydantic import ValidationError
 
@@ -17,6 +17,9 @@ from fl_dp.errors import FlDpError
 from fl_dp.release.manifest import FORMAT_VERSION, MANIFEST, ROSTER, Manifest
 from fl_dp.stored import Stored
 from fl_dp.study.roster import Roster
+from fl_dp.values import Frozen
+
+_First = TypeVar("_First", bound=Frozen)
 
 
 def require_new_folder(path: Path) -> None:
@@ -85,7 +88,7 @@ class FolderReader:
         if not path.is_dir():
             raise FlDpError(f"{path} is not a folder. Name the folder that `fl-dp run` wrote.")
         content = self._bytes(MANIFEST)
-        self._require_known_format(content)
+        self._known_version(MANIFEST, content, FORMAT_VERSION)
         self.manifest = self._parsed(MANIFEST, content, Manifest)
         if content != self.manifest.to_file_bytes():
             raise self.fault(f"{MANIFEST} was changed")
@@ -103,6 +106,13 @@ class FolderReader:
 
     def parse(self, name: str, kind: type[Stored]) -> Stored:
         return self._parsed(name, self.read(name), kind)
+
+    def parse_either(self, name: str, first: type[_First], second: type[Stored]) -> _First | Stored:
+        """Parse a file that has two versions."""
+        content = self.read(name)
+        if self._known_version(name, content, 2) == 1:
+            return self._parsed(name, content, first)
+        return self._parsed(name, content, second)
 
     def fault(self, cause: str) -> FlDpError:
         return FlDpError(f"{self.path} is not an untouched release: {cause}. Get a fresh copy.")
@@ -123,10 +133,12 @@ class FolderReader:
         except ValidationError:
             raise self.fault(f"{name} is damaged") from None
 
-    def _require_known_format(self, manifest: bytes) -> None:
+    def _known_version(self, name: str, content: bytes, newest: int) -> object:
         try:
-            newer = json.loads(manifest)["format_version"] > FORMAT_VERSION
+            version = json.loads(content)["format_version"]
+            newer = version > newest
         except (ValueError, TypeError, KeyError, RecursionError):
-            raise self.fault(f"{MANIFEST} is damaged") from None
+            raise self.fault(f"{name} is damaged") from None
         if newer:
             raise FlDpError(f"{self.path} was written by a newer fl-dp. Upgrade fl-dp.")
+        return version

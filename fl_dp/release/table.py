@@ -1,11 +1,9 @@
 """A release's synthetic table, opened for use. All that follows costs no budget."""
 
-import json
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from itertools import repeat
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -52,14 +50,12 @@ class ReleasedTable:
         return self.report.rows_estimate.value
 
     def model(self) -> TableModel:
-        if self._version(TABLE_MODEL) == 1:
-            return self.folder.parse(TABLE_MODEL, TreeModel).upgraded()
-        return self.folder.parse(TABLE_MODEL, TableModel)
+        found = self.folder.parse_either(TABLE_MODEL, TreeModel, TableModel)
+        return found.upgraded() if isinstance(found, TreeModel) else found
 
     def measurements(self) -> Measurements:
-        if self._version(MEASUREMENTS) == 1:
-            return self.folder.parse(MEASUREMENTS, PlainMeasurements).upgraded()
-        return self.folder.parse(MEASUREMENTS, Measurements)
+        found = self.folder.parse_either(MEASUREMENTS, PlainMeasurements, Measurements)
+        return found.upgraded() if isinstance(found, PlainMeasurements) else found
 
     def sample(self, rows: int, where: Mapping[str, Chosen], seed: int | None) -> pd.DataFrame:
         if not isinstance(rows, int | np.integer) or not 1 <= rows <= limits.MOST_SYNTHETIC_ROWS:
@@ -88,12 +84,3 @@ class ReleasedTable:
         if not batches:
             raise FlDpError("The model has no rows that keep the rules. Run a study with fewer.")
         return {name: np.concatenate([batch[name] for batch in batches]) for name in columns}
-
-    def _version(self, name: str) -> Any:
-        try:
-            version = json.loads(self.folder.read(name))["format_version"]
-            if version > 2:
-                raise FlDpError(f"{self.folder.path} was written by a newer fl-dp. Upgrade fl-dp.")
-        except (ValueError, TypeError, KeyError, RecursionError):
-            raise self.folder.fault(f"{name} is damaged") from None
-        return version
